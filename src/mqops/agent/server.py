@@ -52,12 +52,13 @@ def _call(settings: AgentSettings, name: str, arguments: dict[str, Any]) -> type
             result = msgspec.to_builtins(TOOLS[name].run(settings, invocation, given))
     except MqopsError as error:
         text = json.dumps({"error": error_fields(error)})
-        return types.CallToolResult(
-            content=[types.TextContent(type="text", text=text)], is_error=True
-        )
+        return types.CallToolResult(content=_content(text), is_error=True)
     text = json.dumps(result)
-    content = types.TextContent(type="text", text=text)
-    return types.CallToolResult(content=[content], structured_content=json.loads(text))
+    return types.CallToolResult(content=_content(text), structured_content=json.loads(text))
+
+
+def _content(text: str) -> list[types.ContentBlock]:
+    return [types.TextContent(type="text", text=text)]
 
 
 def _parse(name: str, arguments: dict[str, Any]) -> Any:

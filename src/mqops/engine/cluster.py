@@ -4,15 +4,15 @@ from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
+from mqops.brokers import capabilities as can
 from mqops.brokers.backend import Backend, Capability
-from mqops.brokers.capabilities import COUNTING_METHODS, WRITING_METHODS, TopicReader
 from mqops.brokers.model import ClusterIdentity, Dlq, Topic
 from mqops.brokers.registry import backend_spec
 from mqops.contexts import clusters, connections
 from mqops.contexts.model import SANDBOX, Context
 from mqops.engine.environment import Environment
 from mqops.engine.names import check_name, matches
-from mqops.engine.results import Coordinate, GroupCoordinate, Target
+from mqops.engine.results import Coordinate, GroupCoordinate, Target, TargetAndWarnings
 from mqops.engine.unknown_features import UnknownFeatures, without_accuracy
 from mqops.governance.plans import Place
 from mqops.governance.policy import check_role
@@ -36,9 +36,9 @@ class _GuardedPart:
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._part, name)
-        if name in WRITING_METHODS:
+        if name in can.WRITING_METHODS:
             member = self._writing(name, member)
-        return self._counting(member) if name in COUNTING_METHODS else member
+        return self._counting(member) if name in can.COUNTING_METHODS else member
 
     def _counting(self, member: Callable[..., Any]) -> Callable[..., Any]:
         def count(*arguments: Any) -> Any:
@@ -79,9 +79,8 @@ class ClusterHandle:
     def backend(self) -> Backend:
         if self._backend is None:
             environment = self._environment
-            check_role(
-                clusters.guards_of(environment.store, self.context, None), environment.operator, R0
-            )
+            guards = clusters.guards_of(environment.store, self.context, None)
+            check_role(guards, environment.operator, R0)
             connection = connections.connection_for(
                 self.context,
                 environment.paths,
@@ -139,8 +138,8 @@ class ClusterHandle:
         return self.use(capability, "") if self.backend.find(capability) else None
 
     @property
-    def topics(self) -> TopicReader:
-        return self.use(TopicReader, "read topics")
+    def topics(self) -> can.TopicReader:
+        return self.use(can.TopicReader, "read topics")
 
     def topic(self, name: str) -> Topic:
         check_name(name, "topic")
@@ -198,6 +197,23 @@ class ClusterHandle:
     def group_coordinate(self, group: str) -> GroupCoordinate:
         target = self.target
         return GroupCoordinate(group, target.cluster, target.namespace)
+
+    def offset_for_json(self, offset: int | None) -> tuple[int | None, str | None]:
+        """The number for JSON, and the broker's own notation where it has one."""
+        if offset is not None and (notation := self.optional(can.OffsetNotation)):
+            return notation.show_offset(offset)
+        return offset, None
+
+    def offset_text(self, offset: int | None) -> str:
+        number, notation = self.offset_for_json(offset)
+        return notation or ("none" if number is None else str(number))
+
+    def warn(self, *warnings: str) -> None:
+        self.backend.warnings += warnings
+
+    def result_fields(self, *warnings: str) -> TargetAndWarnings:
+        """What every `ClusterResult` holds. The gathered warnings follow the given ones."""
+        return {"target": self.target, "warnings": [*warnings, *self.take_warnings()]}
 
     def take_warnings(self) -> list[str]:
         """Returns the warnings that the backend has gathered, and clears them."""

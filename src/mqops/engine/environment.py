@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from mqops.contexts.credentials.secret_store import SecretStore
 from mqops.contexts.paths import StatePaths
 from mqops.contexts.reserved_files import refuse_own_file
 from mqops.contexts.store import ContextStore
@@ -72,6 +73,9 @@ class Environment:
         self.pins = PinStore(self.paths.pin_files, notify)
         self.audit_log = AuditLog(self.paths.audit_log, options.audit_max_size)
         self._open_writes: list[WriteWindow] = []
+
+    def secret_store(self) -> SecretStore:
+        return SecretStore(self.paths, self.options.timeout, self.ask_secret)
 
     def user_file(self, path: str | Path) -> Path:
         """A path from a file flag, made absolute; refused if it is one of mqgov's own."""

@@ -93,15 +93,14 @@ class Invocation(Environment):
                     suggestion="Leave out --backend or --context.",
                 )
             context = Context(DIRECT, options.backend)
-        if context is None and (names := [each.name for each in self.store.contexts()]):
-            raise UsageError(
-                "no context is chosen, so there is no broker to talk to",
-                suggestion=f"Give --context, or 'mqgov ctx use', one of: {', '.join(names)}.",
-            )
         if context is None:
+            names = ", ".join(each.name for each in self.store.contexts())
+            choose = f"Give --context, or 'mqgov ctx use', one of: {names}."
             raise UsageError(
                 "no context is chosen, so there is no broker to talk to",
-                suggestion="Try the built-in one with --context sandbox, or add yours:\n"
+                suggestion=choose
+                if names
+                else "Try the built-in one with --context sandbox, or add yours:\n"
                 "mqgov ctx set dev --backend kafka --brokers 127.0.0.1:9092 && mqgov ctx use dev",
             )
         return structs.replace(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from msgspec import Struct, structs
 
@@ -16,6 +17,16 @@ from mqops.governance.plans import Effect
 from mqops.governance.risk import Action, Circumstances, Risk, classify, has_wildcard
 from mqops.support.text import join_words
 
+__all__ = ["Applied", "Effect", "Plan", "Request", "Undo", "WriteTarget", "blocks", "warns"]
+
+
+def warns(*warnings: str) -> Preflight:
+    return Preflight(warnings=warnings)
+
+
+def blocks(*blockers: str) -> Preflight:
+    return Preflight(blockers)
+
 
 class Request(Struct, frozen=True, tag_field="type", rename="camel", forbid_unknown_fields=True):
     """A change that someone asks for. Plans and undo records store it under its tag.
@@ -23,14 +34,16 @@ class Request(Struct, frozen=True, tag_field="type", rename="camel", forbid_unkn
     So a subclass gives `tag=`, only ever gains fields with defaults, and holds no secret.
     """
 
+    verb: ClassVar[Action]
+
     def __post_init__(self) -> None:
         for each in structs.fields(self):
             if each.default == ():
                 check_list(each.name, getattr(self, each.name))
 
     def subject(self) -> tuple[Action, str]:
-        """The action and the resource, for an audit record of a plan that fails. No I/O."""
-        raise NotImplementedError
+        """The action and the resource to audit, without I/O: `verb`, and the first field."""
+        return self.verb, structs.astuple(self)[0]
 
     def plan(self, invocation: Invocation) -> "Plan":
         """Works out the effect from the broker's present state. It changes nothing."""
@@ -160,6 +173,10 @@ class Plan:
             confirmation="; ".join(filter(None, (step.confirmation for step in steps))),
             steps=steps,
         )
+
+    @property
+    def clusters(self) -> list[ClusterHandle]:
+        return [target.cluster for target in self.targets if target.cluster]
 
     @property
     def guards(self) -> tuple[str, ...]:

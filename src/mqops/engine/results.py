@@ -1,6 +1,6 @@
 """The parts that several results share. Their fields are JSON keys, and so are promises."""
 
-from typing import Generic, TypeVar
+from typing import Generic, TypedDict, TypeVar
 
 from msgspec import Struct, field
 
@@ -76,6 +76,11 @@ class ClusterResult(JsonResult, frozen=True, kw_only=True):
     warnings: list[str]
 
 
+class TargetAndWarnings(TypedDict):
+    target: Target
+    warnings: list[str]
+
+
 class Listing(JsonResult, Generic[Item], frozen=True):
     """What a list verb returns."""
 
@@ -121,8 +126,6 @@ def may_be_some(count: Count) -> bool:
 
 
 class DeleteResult(JsonResult, frozen=True):
-    """The topic or the group that was deleted."""
-
     status: str
     topic: str | None = None
     group: str | None = None

@@ -11,9 +11,7 @@ from mqops.engine.plan import Outcome, Plan, Preview, Request
 from mqops.governance import plans
 from mqops.governance.plans import Place, PlanFile, SavedPlan
 from mqops.support import files, times
-from mqops.support.errors import (
-    UsageError,
-)
+from mqops.support.errors import UsageError
 from mqops.support.redaction import redact
 
 

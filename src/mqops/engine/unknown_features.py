@@ -33,22 +33,20 @@ class UnknownFeatures:
         ]
 
     def warnings(self, topic: str) -> list[str]:
-        others = [
+        return self.why_inexact(topic) + [
             f"{name} {unknown.clause}"
             for name, unknown in self._of(topic)
             if Affects.COUNTING not in unknown.affects
         ]
-        return self.why_inexact(topic) + others
 
     def block_removal(self, topics: Iterable[str]) -> Preflight:
         """Blocks a removal that trusts a copy, if its source or a target has an unknown feature."""
-        return Preflight(
-            tuple(
-                f"{name} {unknown.clause}, so no message may be removed on the strength of a copy"
-                for topic in topics
-                for name, unknown in self._of(topic)
-            )
+        blockers = (
+            f"{name} {unknown.clause}, so no message may be removed on the strength of a copy"
+            for topic in topics
+            for name, unknown in self._of(topic)
         )
+        return Preflight(tuple(blockers))
 
     def version_warnings(self, version: str | None) -> list[str]:
         if version is None or self._reader.features.is_tested(version):

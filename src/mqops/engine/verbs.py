@@ -7,15 +7,21 @@ that front end alone.
 """
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from mqops.governance.risk import Action
+from mqops.governance.risk import R0, R1, R2, R3, Action
 
-if TYPE_CHECKING:
-    from mqops.engine.plan import Request
-    from mqops.engine.terminal import Terminal
+if TYPE_CHECKING:  # `mqgov version` declares a verb too, and must start quickly
+    from mqops.engine.approval import Consent
+    from mqops.engine.invocation import Invocation
+    from mqops.engine.plan import Outcome, Request
+    from mqops.engine.results import Target
+
+# What a verb's file declares itself with.
+__all__ = ["R0", "R1", "R2", "R3", "Action", "Flag", "Terminal", "Verb", "local_verb"]
 
 _Declared = TypeVar("_Declared", bound=Callable[..., Any])
 _Write = TypeVar("_Write", bound="Callable[..., Request]")
@@ -62,8 +68,6 @@ class Flag:
 
 
 class FlagParameter(NamedTuple):
-    """A parameter that is marked with a `Flag`."""
-
     name: str
     type: Any
     default: object
@@ -82,6 +86,42 @@ def flag_parameters(declared: Callable[..., object]) -> list[FlagParameter]:
 def summary_of(declared: Callable[..., object]) -> str:
     """The first paragraph of its docstring. The rest is for whoever reads the code."""
     return inspect.cleandoc(declared.__doc__ or "").partition("\n\n")[0]
+
+
+class Terminal(Protocol):
+    """One run of a command: its invocation, its global flags, and ways to show a result."""
+
+    # The global flags by name, less any that the verb hides with a flag of its own.
+    flags: dict[str, Any]
+    # The spellings of all that there are.
+    global_flags: Collection[str]
+    # `table`, `json` or `plain`.
+    format: str
+
+    @property
+    def invocation(self) -> "Invocation": ...
+    @property
+    def consent(self) -> "Consent": ...
+    @property
+    def dry_run(self) -> bool: ...
+    @property
+    def interactive(self) -> bool: ...
+
+    def set_request_timeout(self, seconds: float | None) -> None: ...
+    def set_run_timeout(self, seconds: float) -> None: ...
+    def read_stdin(self, limit: int) -> bytes: ...
+    def read_secret(self, flag: str, label: str) -> str: ...
+    def write(self, request: "Request") -> None: ...
+    def show(self, kind: str, result: object, text: Callable[[], str]) -> None: ...
+    def show_line(self, kind: str, result: object, text: str) -> None: ...
+    def show_outcome(self, outcome: "Outcome") -> None: ...
+    def show_target(self, target: "Target | None") -> None: ...
+    def rows(self, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str: ...
+    def fields(self, pairs: Iterable[tuple[str, object]]) -> str: ...
+    def with_context_flags(self, hint: str) -> str: ...
+    def out(self, text: str) -> None: ...
+    def note(self, text: str) -> None: ...
+    def warn(self, warnings: Iterable[str]) -> None: ...
 
 
 class Command(NamedTuple):
@@ -117,7 +157,7 @@ class Verb(Action):
     agent_change: "tuple[str, Callable[..., Request]] | None" = field(default=None, init=False)
 
     def read(
-        self, kind: str, text: "Callable[[Any, Terminal], str]", method: str | None = ""
+        self, kind: str, text: Callable[[Any, Terminal], str], method: str | None = ""
     ) -> Callable[[_Declared], _Declared]:
         """Makes a function of an `Invocation` the command, a tool and a method of `api.Client`.
 
@@ -126,7 +166,7 @@ class Verb(Action):
         """
 
         def declare(function: _Declared) -> _Declared:
-            def run(terminal: "Terminal", **flags: object) -> None:
+            def run(terminal: Terminal, **flags: object) -> None:
                 result = function(terminal.invocation, **flags)
                 terminal.show(kind, result, lambda: text(result, terminal))
 
@@ -140,7 +180,7 @@ class Verb(Action):
     def write(self, build: _Write) -> _Write:
         """Makes a `Request`, or a function that builds one, the command and an agent's change."""
 
-        def run(terminal: "Terminal", **flags: object) -> None:
+        def run(terminal: Terminal, **flags: object) -> None:
             terminal.write(build(**flags))
 
         self.on_command_line = Command(build, summary_of(build), run, writes=True)
@@ -171,6 +211,10 @@ class Verb(Action):
             return build
 
         return declare
+
+
+# A verb that needs no approval and leaves no audit record, such as one that shows local files.
+local_verb = partial(Verb, tier=R0, local=True, audited=False)
 
 
 def _enter(table: dict[str, Any], name: str, declared: _Declared) -> _Declared:

@@ -12,14 +12,13 @@ from functools import partial
 import msgspec
 from msgspec import structs
 
-from mqops.brokers.model import Preflight
 from mqops.contexts import clusters
 from mqops.engine.approval import Consent, authorize, confirm, highest_risk, outstanding, required
 from mqops.engine.audit import AuditRecorder, resource_type
 from mqops.engine.environment import WriteWindow
 from mqops.engine.failures import record_outcomes, reporting_partial_failure
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, ChangePlan, Outcome, Plan, Preview, Request
+from mqops.engine.plan import Applied, ChangePlan, Outcome, Plan, Preview, Request, warns
 from mqops.governance import plans
 from mqops.governance.plans import Place, PlanFile
 from mqops.governance.undo import UndoRecord, UndoStore
@@ -87,9 +86,8 @@ def prepare(
                 )
             confirm(consent, shown, "Go ahead?")
             plan = _after_asking(invocation, plan, audit, saved)
-            authorize(
-                invocation, plan.targets, Consent(replace(consent.approvals, yes=True)), saved
-            )
+            confirmed = Consent(replace(consent.approvals, yes=True))
+            authorize(invocation, plan.targets, confirmed, saved)
             _check_ready(invocation, plan)
     return [
         # The first step uses the saved plan up.
@@ -157,11 +155,9 @@ def _observe_saved(
     claimed = [f"action: {saved.plan.action}", f"undo: {saved.plan.undo}"]
     found = [f"action: {audit.action.name}", f"undo: {plan.undo.quality}"]
     if saved.signatures:
+        tier = highest_risk(plan.targets).tier.name
         claimed += [f"tier: {saved.plan.tier}", f"guarded by: {', '.join(saved.plan.guards)}"]
-        found += [
-            f"tier: {highest_risk(plan.targets).tier.name}",
-            f"guarded by: {', '.join(plan.guards)}",
-        ]
+        found += [f"tier: {tier}", f"guarded by: {', '.join(plan.guards)}"]
     _check_unmoved(saved.plan.effect.lines() + claimed, plan.effect.lines() + found)
     return plan
 
@@ -198,25 +194,17 @@ def _with_shared_rules(plan: Plan) -> Plan:
     for target in plan.targets:
         if cluster := target.cluster:
             warnings += cluster.unknown_features.version_warnings(cluster.identity.version)
-            warnings += [
-                line
-                for each in target.topics
-                for line in cluster.unknown_features.warnings(each.name)
-            ]
+            for topic in target.topics:
+                warnings += cluster.unknown_features.warnings(topic.name)
     first, *others = plan.targets
     first = replace(first, facts=first.facts._replace(loses_unread=plan.preflight.loses_unread))
-    preflight = plan.preflight + Preflight(warnings=tuple(warnings))
+    preflight = plan.preflight + warns(*warnings)
     effect = structs.replace(plan.effect, facts=_fingerprints(plan) | plan.effect.facts)
     return replace(plan, effect=effect, targets=[first, *others], preflight=preflight)
 
 
 def _backend_warnings(plan: Plan) -> list[str]:
-    return [
-        warning
-        for target in plan.targets
-        if target.cluster
-        for warning in target.cluster.take_warnings()
-    ]
+    return [warning for cluster in plan.clusters for warning in cluster.take_warnings()]
 
 
 def _preview_of(plan: Plan, audit: AuditRecorder) -> Preview:
@@ -244,10 +232,8 @@ def _check_unmoved(before: list[str], now: list[str]) -> None:
     common = set(before) & set(now)
     gone = [line for line in before if line not in common]
     new = [line for line in now if line not in common]
-    difference = [
-        *(f"planned: {line}" for line in gone[:20]),
-        *(f"now:     {line}" for line in new[:20]),
-    ]
+    difference = [f"planned: {line}" for line in gone[:20]]
+    difference += [f"now:     {line}" for line in new[:20]]
     raise ConflictError(
         "things have moved since this was planned, so nothing was done",
         suggestion="\n".join([*difference, "Preview it again, and approve that."]),
@@ -259,7 +245,7 @@ def _after_asking(
     invocation: Invocation, plan: Plan, audit: AuditRecorder, saved: PlanFile | None
 ) -> Plan:
     """Plans again, since a person may take minutes to answer and approved only what they saw."""
-    for cluster in filter(None, (target.cluster for target in plan.targets)):
+    for cluster in plan.clusters:
         cluster.forget_policy()
     present = _observe_saved(invocation, plan.pinned, audit, saved)
     _check_unmoved(plan.effect.lines(), present.effect.lines())
@@ -267,7 +253,7 @@ def _after_asking(
 
 
 def _check_ready(invocation: Invocation, plan: Plan) -> None:
-    for cluster in filter(None, (target.cluster for target in plan.targets)):
+    for cluster in plan.clusters:
         clusters.check_same_cluster(invocation.store, cluster.context, cluster.identity)
     if plan.preflight.blockers:
         raise BackendError(
@@ -305,18 +291,17 @@ def _apply_undoably(invocation: Invocation, plan: Plan, audit: AuditRecorder) ->
     if cluster is None or request is None:
         return _apply(invocation, plan)
     store = UndoStore(invocation.paths.undo_records)
-    store.save(
-        UndoRecord(
-            audit.id,
-            times.now(),
-            plan.effect.summary,
-            cluster.place,
-            cluster.fingerprint,
-            msgspec.to_builtins(request),
-            plan.undo.quality,
-            plan.audit.undoes,
-        )
+    record = UndoRecord(
+        audit.id,
+        times.now(),
+        plan.effect.summary,
+        cluster.place,
+        cluster.fingerprint,
+        msgspec.to_builtins(request),
+        plan.undo.quality,
+        plan.audit.undoes,
     )
+    store.save(record)
     try:
         return _apply(invocation, plan)
     except PartialFailureError as error:

@@ -13,8 +13,8 @@ import msgspec
 
 from mqops.engine import approval
 from mqops.engine.plan import Request
-from mqops.engine.verbs import Verb
-from mqops.governance.risk import Action, Tier
+from mqops.engine.verbs import Action, Verb
+from mqops.governance.risk import Tier
 from mqops.operations import NOUNS
 from mqops.support.errors import UnsupportedFormatError, ValidationError
 
@@ -85,9 +85,7 @@ def _declared(modules: Iterable[ModuleType], kind: type[_Action]) -> list[_Actio
 
     def order(action: Action) -> tuple[object, ...]:
         noun, *rest = action.name.split()
-        own = (
-            (rest != ["list"], action.tier, rest) if len(rest) < 2 else (True, len(Tier), rest[:1])
-        )
-        return [*NOUNS, noun].index(noun), own
+        own = (rest != ["list"], action.tier, rest)
+        return [*NOUNS, noun].index(noun), own if len(rest) < 2 else (True, len(Tier), rest[:1])
 
     return sorted(dict.fromkeys(found), key=order)

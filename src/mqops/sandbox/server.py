@@ -30,8 +30,6 @@ Notify = Callable[[str], None]
 
 
 class SandboxStatus(Struct, frozen=True, rename="camel"):
-    """The result of `mqgov sandbox status`."""
-
     running: bool
     seeded: bool
     directory: str

@@ -41,10 +41,7 @@ def _run(argv: Sequence[str], console: Console) -> int:
     if parsed.help is not None:
         console.out(parsed.help)
         return 0
-    with (
-        App(console, parsed.flags, parsed.context.command) as app,
-        reporting(app, parsed.path),
-    ):
+    with App(console, parsed.flags, parsed.context.command) as app, reporting(app, parsed.path):
         return int(parsed.run(app) or 0)
 
 

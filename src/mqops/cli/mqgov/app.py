@@ -1,6 +1,8 @@
 """What a command is handed: the invocation, the typed approvals, and ways to show a result."""
 
 import os
+import re
+import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -9,7 +11,6 @@ import click
 
 from mqops.cli.common.console import Console
 from mqops.cli.mqgov.flags import GLOBAL_SPELLINGS
-from mqops.cli.mqgov.hints import with_context_flags
 from mqops.cli.mqgov.output import envelope
 from mqops.governance.risk import ALLOW_FLAGS
 from mqops.support import tables
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from mqops.engine.results import Target
 
 _MAX_SECRET_BYTES = 64 * 1024
+_BROKER_COMMAND = re.compile(r"(?<=[ '])mqgov (?=(?:topic|group|message|dlq|acl|schema) )")
 
 
 class App:
@@ -42,7 +44,7 @@ class App:
         for name in ("context", "config", "backend"):
             if flags.get(name) == "":
                 raise UsageError(
-                    f"--{name.replace('_', '-')} is empty",
+                    f"--{name} is empty",
                     suggestion="If it came from a variable, check that it is set.",
                 )
         if "=" in (config := flags.get("config") or "") and not os.path.lexists(config):
@@ -65,7 +67,11 @@ class App:
 
     def with_context_flags(self, hint: str) -> str:
         """Adds the flags that chose the cluster to a hint, unless the command has two clusters."""
-        return hint if self.has_two_clusters else with_context_flags(hint, self.flags)
+        if self.has_two_clusters:
+            return hint
+        names = filter(self.flags.get, ("config", "context", "backend", "namespace"))
+        words = [word for name in names for word in (f"--{name}", self.flags[name])]
+        return _BROKER_COMMAND.sub(lambda _: f"{shlex.join(['mqgov', *words])} ", hint)
 
     def set_request_timeout(self, seconds: float | None) -> None:
         if seconds == 0:

@@ -10,24 +10,22 @@ from mqops.cli.mqgov.flags import OUTPUT_FORMATS
 from mqops.cli.mqgov.output import TOOL
 from mqops.contexts.credentials.secret_store import usable_stores
 from mqops.contexts.store import API_VERSION as CONTEXT_API_VERSION
-from mqops.engine.verbs import Verb
+from mqops.engine.verbs import local_verb
 from mqops.governance.audit.query import AUDIT_API_VERSION
-from mqops.governance.risk import R0, describe_risk
+from mqops.governance.risk import describe_risk
 from mqops.operations import catalog
 from mqops.operations.cluster.capabilities import capabilities_of
 from mqops.support.build_info import commit_and_build_time
 from mqops.support.errors import EXIT_STATUS
 
-CAPABILITIES = Verb("capabilities", R0, example="-o json", audited=False, local=True)
+CAPABILITIES = local_verb("capabilities", example="-o json")
 
 
 @CAPABILITIES.command()
 def capabilities(app: App) -> None:
     """Show what the chosen backend can do, and the tier of each verb. It does not connect."""
-    invocation = app.invocation
-    chosen = (
-        invocation.options.context or invocation.options.backend or invocation.store.current_name()
-    )
+    invocation, options = app.invocation, app.invocation.options
+    chosen = options.context or options.backend or invocation.store.current_name()
     backend = invocation.cluster.backend if chosen else None
     caps = capabilities_of(backend)
     commands = []
@@ -51,7 +49,7 @@ def capabilities(app: App) -> None:
             "outputFormats": OUTPUT_FORMATS,
             "errorCodes": list(EXIT_STATUS),
             "exitCodes": sorted({0, *EXIT_STATUS.values()}),
-            "credentialBackends": usable_stores(app.invocation.options.timeout),
+            "credentialBackends": usable_stores(options.timeout),
         },
     }
     rows = (
@@ -59,9 +57,5 @@ def capabilities(app: App) -> None:
         for c in commands
     )
     table = app.rows(("NOUN", "VERB", "RISK", "ALLOW FLAG", "UNSUPPORTED, BECAUSE"), rows)
-    app.show(
-        "Capabilities",
-        data,
-        lambda: "\n".join(SUMMARIES) if app.format == "plain" else table,
-    )
+    app.show("Capabilities", data, lambda: "\n".join(SUMMARIES) if app.format == "plain" else table)
     app.warn(plugin_problems())

@@ -5,10 +5,9 @@ from typing import Annotated
 from mqops.cli.common.completion import SHELLS, completion_text
 from mqops.cli.mqgov import PROGRAM
 from mqops.cli.mqgov.app import App
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.risk import R0
+from mqops.engine.verbs import Flag, local_verb
 
-COMPLETION = Verb("completion", R0, example="bash", audited=False, local=True)
+COMPLETION = local_verb("completion", example="bash")
 
 
 @COMPLETION.command()

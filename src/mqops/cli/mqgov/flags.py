@@ -5,10 +5,22 @@ from typing import Any
 import click
 
 from mqops.cli.common.flag_types import DURATION
-from mqops.cli.mqgov.context_names import context_names
 from mqops.governance.risk import ALLOW_FLAGS
 
 OUTPUT_FORMATS = ("table", "json", "plain")
+
+
+def context_names(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+    """Offers the names of contexts to a shell's completion."""
+    from pathlib import Path
+
+    from mqops.contexts.model import SANDBOX
+    from mqops.contexts.paths import StatePaths
+    from mqops.contexts.store import ContextStore
+
+    config = ctx.params.get("config")
+    store = ContextStore(StatePaths(Path(config).expanduser() if config else None))
+    return [*(context.name for context in store.contexts()), SANDBOX]
 
 
 def _value(names: str, metavar: str, text: str, **more: Any) -> click.Option:

@@ -4,12 +4,11 @@ from typing import Annotated
 
 from mqops.agent.skill import AGENTS, install_skill, skill_directory
 from mqops.cli.mqgov.app import App
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.risk import R0
+from mqops.engine.verbs import Flag, local_verb
 from mqops.support.errors import UsageError
 from mqops.support.text import printable
 
-INSTALL = Verb("install", R0, example="claude --skills", audited=False, local=True)
+INSTALL = local_verb("install", example="claude --skills")
 
 
 @INSTALL.command()

@@ -24,21 +24,19 @@ MCP = Verb(
 )
 
 
+_CONTEXTS = flags.comma_separated(
+    "--contexts", "The only contexts that the agent may reach.", not_with="--context"
+)
+_PLAN_DIR = Flag(
+    "--plan-dir", "Where proposed plans wait to be signed (~/mqgov-plans).", metavar="DIR"
+)
+
+
 @MCP.command()
 def mcp(
     app: App,
-    contexts: Annotated[
-        list[str] | None,
-        flags.comma_separated(
-            "--contexts", "The only contexts that the agent may reach.", not_with="--context"
-        ),
-    ] = None,
-    plan_dir: Annotated[
-        str,
-        Flag(
-            "--plan-dir", "Where proposed plans wait to be signed (~/mqgov-plans).", metavar="DIR"
-        ),
-    ] = "~/mqgov-plans",
+    contexts: Annotated[list[str] | None, _CONTEXTS] = None,
+    plan_dir: Annotated[str, _PLAN_DIR] = "~/mqgov-plans",
 ) -> None:
     """Serve reads, previews and signed plans to an AI agent, over stdio."""
     invocation = app.invocation

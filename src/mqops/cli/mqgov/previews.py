@@ -67,16 +67,13 @@ def outcome_text(outcome: Outcome, output_format: str, plain_header: bool) -> st
 
 def outcome_data(outcome: Outcome) -> dict[str, Any]:
     preview = outcome.preview
+    undo = {"quality": preview.undo, "note": preview.undo_note, "command": outcome.undo_command}
     shared: dict[str, object] = {
         "dryRun": outcome.sentence is None,
         "summary": outcome.sentence or preview.summary,
         "tier": preview.tier,
         "warnings": list(outcome.warnings),
-        "undo": {
-            "quality": preview.undo,
-            "note": preview.undo_note,
-            "command": outcome.undo_command,
-        },
+        "undo": undo,
     }
     if outcome.sentence is None:
         shared |= {

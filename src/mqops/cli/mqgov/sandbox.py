@@ -5,13 +5,12 @@ import msgspec
 from mqops.cli.common.flag_rules import FlagRule
 from mqops.cli.mqgov.app import App
 from mqops.contexts.model import SANDBOX
-from mqops.engine.verbs import Verb
-from mqops.governance.risk import R0
+from mqops.engine.verbs import local_verb
 from mqops.sandbox.server import reset_sandbox, sandbox_status, stop_sandbox
 
-STATUS = Verb("sandbox status", R0, audited=False, local=True)
-RESET = Verb("sandbox reset", R0, audited=False, local=True)
-STOP = Verb("sandbox stop", R0, audited=False, local=True)
+STATUS = local_verb("sandbox status")
+RESET = local_verb("sandbox reset")
+STOP = local_verb("sandbox stop")
 _only_sandbox = FlagRule(
     ("--context", "--backend"),
     lambda typed, flag: None if typed.value(flag) == SANDBOX else "it is about the sandbox",

@@ -9,8 +9,7 @@ import click
 
 from mqops.cli.common import flag_rules
 from mqops.cli.common.flag_types import ParsedType
-from mqops.cli.mqgov.context_names import context_names
-from mqops.cli.mqgov.flags import GLOBAL_FLAGS, GLOBAL_SPELLINGS
+from mqops.cli.mqgov.flags import GLOBAL_FLAGS, GLOBAL_SPELLINGS, context_names
 from mqops.engine.verbs import NO_DEFAULT, FlagParameter, Verb, flag_parameters
 from mqops.governance.risk import describe_risk
 
@@ -91,12 +90,11 @@ def _click_parameter(parameter: FlagParameter) -> click.Parameter:
     if flag.is_argument:
         settings.setdefault("required", False)
         return click.Argument([name], metavar=flag.spelling, nargs=-1 if collect else 1, **settings)
+    spellings = [*flag.spelling.split(), name]
     if settings["type"] is bool:
-        return click.Option(
-            [*flag.spelling.split(), name], is_flag=True, default=default, help=flag.help
-        )
+        return click.Option(spellings, is_flag=True, default=default, help=flag.help)
     settings |= {"metavar": flag.metavar, "multiple": bool(collect), "help": flag.help}
-    return click.Option([*flag.spelling.split(), name], **settings)
+    return click.Option(spellings, **settings)
 
 
 def _click_type(parameter: FlagParameter) -> object:

@@ -3,11 +3,10 @@
 from mqops import __version__
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.output import TOOL, envelope
-from mqops.engine.verbs import Verb
-from mqops.governance.risk import R0
+from mqops.engine.verbs import local_verb
 from mqops.support.build_info import commit_and_build_time
 
-VERSION = Verb("version", R0, example="-o json", audited=False, local=True)
+VERSION = local_verb("version", example="-o json")
 
 
 @VERSION.command()

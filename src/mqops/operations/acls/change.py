@@ -9,22 +9,15 @@ from typing import Annotated, Any
 from msgspec import structs
 
 from mqops.brokers.capabilities import AclImplier, AclManager, GrantChecker
-from mqops.brokers.model import AclBinding, Preflight
+from mqops.brokers.model import AclBinding
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb, flag_parameters
-from mqops.governance.plans import Effect
-from mqops.governance.risk import R2, R3, Action, has_wildcard
+from mqops.engine.plan import Applied, Effect, Plan, Request, Undo, WriteTarget, warns
+from mqops.engine.verbs import R2, R3, Action, Flag, Terminal, Verb, flag_parameters
+from mqops.governance.risk import has_wildcard
 from mqops.operations.acls.list import Principal, ResourceName, ResourceType, Vhost, view_of
 from mqops.support.errors import AuthError, NotFoundError, UsageError
 from mqops.support.text import join_words
-
-_EXAMPLE = (
-    "--principal User:svc --resource-type topic --resource-name orders \\\n"
-    "  --operation read --permission allow --dry-run"
-)
 
 
 def _named_rights(
@@ -53,17 +46,14 @@ _acl_verb = partial(
     flag="allow-destructive-acl",
     needs=AclManager,
     more_flags=lambda *_: flag_parameters(_named_rights),
+    example="--principal User:svc --resource-type topic --resource-name orders \\\n"
+    "  --operation read --permission allow --dry-run",
 )
-ACL_GRANT = _acl_verb(
-    "acl grant",
-    R2,
-    aggravation=("the grant is broad or replaces a right", R3),
-    example=_EXAMPLE,
-)
-ACL_REVOKE = _acl_verb("acl revoke", R3, example=_EXAMPLE)
+ACL_GRANT = _acl_verb("acl grant", R2, aggravation=("the grant is broad or replaces a right", R3))
+ACL_REVOKE = _acl_verb("acl revoke", R3)
 
 _NARROW_RESOURCES = {
-    *("topic", "group", "transactional-id", "delegation-token", "user", "vhost", "namespace"),
+    *("topic", "group", "transactional-id", "delegation-token", "user", "vhost", "namespace")
 }
 _NARROW_OPERATIONS = {
     *("read", "write", "configure", "produce", "consume", "create", "delete", "describe"),
@@ -93,13 +83,17 @@ def is_broad(binding: AclBinding) -> bool:
 def _right(binding: AclBinding) -> str:
     denial = "a denial of " if binding.permission == "deny" else ""
     pattern = "" if binding.pattern_type == "literal" else f"{binding.pattern_type} "
-    return (
-        f"{denial}{binding.operation} on {binding.resource_type} {pattern}{binding.resource_name}"
-    )
+    resource = f"{binding.resource_type} {pattern}{binding.resource_name}"
+    return f"{denial}{binding.operation} on {resource}"
 
 
 def _rights(bindings: list[AclBinding]) -> str:
     return join_words(list(map(_right, bindings)))
+
+
+def _deeds(gain: str, add: list[AclBinding], lose: str, remove: list[AclBinding]) -> str:
+    deeds = ((gain, add), (lose, remove))
+    return " and ".join(f"{verb} {_rights(bindings)}" for verb, bindings in deeds if bindings)
 
 
 def _covers(held: AclBinding, asked: AclBinding, implying: Collection[str]) -> bool:
@@ -137,7 +131,7 @@ def _overruling(
         try:
             return manager.list_acls(AclBinding("", "", "", "", "", "", vhost=vhost))
         except (AuthError, NotFoundError) as error:
-            cluster.backend.warnings.append(f"other rights may overrule this change: {error}")
+            cluster.warn(f"other rights may overrule this change: {error}")
             return []
 
     found: set[AclBinding] = set()
@@ -174,9 +168,8 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
     def plan(self, invocation: Invocation) -> Plan:
         cluster = invocation.cluster
         manager = cluster.use(AclManager, "change ACLs")
-        grant, revoke = (
-            list(dict.fromkeys(map(manager.normalize_acl, x))) for x in (self.grant, self.revoke)
-        )
+        grant = list(dict.fromkeys(map(manager.normalize_acl, self.grant)))
+        revoke = list(dict.fromkeys(map(manager.normalize_acl, self.revoke)))
         named = [*revoke, *grant]
         if len({binding.principal for binding in named}) != 1:
             raise UsageError("a change names one principal", suggestion="Give --principal.")
@@ -189,16 +182,14 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
         remove = sorted({*displaced, *(binding for binding in revoke if binding in before)})
         after = sorted({*before, *add} - {*remove})
         who, changed = named[0].principal, bool(add or remove)
-        deeds = [f"gain {_rights(add)}"] * bool(add) + [f"lose {_rights(remove)}"] * bool(remove)
         unchanged = (
             f"{who} does not hold {_rights(revoke)}, so there is nothing to revoke"
             if revoke
             else f"{who} already holds {_rights(grant)}"
         )
         overruling = _overruling(cluster, grant, revoke, remove)
-        allowing, denying = (
-            [b for b in overruling if b.permission == word] for word in ("allow", "deny")
-        )
+        allowing = [binding for binding in overruling if binding.permission == "allow"]
+        denying = [binding for binding in overruling if binding.permission == "deny"]
         still = _still("allowed", allowing) + _still("denied", denying)
         result = structs.replace(
             view_of(named[0]),
@@ -210,43 +201,24 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
         )
 
         def apply() -> Applied:
-            if not changed:
-                return Applied(". ".join([unchanged, *still]), "ACLBinding", result)
-            manager.change_acls(add, remove)
-            parts = [f"gained {_rights(add)}"] * bool(add) + [f"lost {_rights(remove)}"] * bool(
-                remove
-            )
-            return Applied(
-                ". ".join([f"{who} {' and '.join(parts)}", *still]), "ACLBinding", result
-            )
+            if changed:
+                manager.change_acls(add, remove)
+            done = f"{who} {_deeds('gained', add, 'lost', remove)}" if changed else unchanged
+            return Applied(". ".join([done, *still]), "ACLBinding", result)
+
+        def held_in(binding: AclBinding) -> list[str]:
+            return ["held" if binding in state else "-" for state in (before, after)]
 
         topics = [b.resource_name for b in named if b.resource_type == "topic" and not is_broad(b)]
-        rows = tuple(
-            (
-                _right(b),
-                b.host,
-                b.vhost,
-                *("held" if b in state else "-" for state in (before, after)),
-            )
-            for b in sorted({*before, *after})
-        )
+        rows = tuple((_right(b), b.host, b.vhost, *held_in(b)) for b in sorted({*before, *after}))
+        summary = f"{who} will {_deeds('gain', add, 'lose', remove)}" if changed else unchanged
+        aggravated = bool(remove) or any(map(is_broad, grant))
         return Plan(
             ChangeAcls(tuple(grant), tuple(revoke)),
-            Effect(
-                f"{who} will {' and '.join(deeds)}" if changed else unchanged,
-                ("RIGHT", "HOST", "VHOST", "BEFORE", "AFTER"),
-                rows,
-            ),
-            [
-                WriteTarget.on(
-                    cluster,
-                    self.subject()[0],
-                    topics,
-                    aggravated=bool(remove) or any(map(is_broad, grant)),
-                )
-            ],
+            Effect(summary, ("RIGHT", "HOST", "VHOST", "BEFORE", "AFTER"), rows),
+            [WriteTarget.on(cluster, self.subject()[0], topics, aggravated=aggravated)],
             apply,
-            Preflight(warnings=(unchanged,) * (not changed and bool(revoke)) + tuple(still)),
+            warns(unchanged, *still) if revoke and not changed else warns(*still),
             Undo("exact", "", ChangeAcls(tuple(remove), tuple(add)) if changed else None),
             lambda: ("ACLBinding", result),
         )

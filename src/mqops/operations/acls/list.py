@@ -10,9 +10,7 @@ from mqops.brokers.model import AclBinding
 from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import JsonResult, Listing, listing
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.risk import R0
+from mqops.engine.verbs import R0, Flag, Terminal, Verb
 
 ACL_LIST = Verb("acl list", R0, needs=AclManager, example="--principal User:svc")
 Principal = Annotated[str, Flag("--principal", "The user or role.")]
@@ -45,18 +43,11 @@ def view_of(binding: AclBinding) -> AclView:
 
 
 def _text(result: Listing[AclView], terminal: Terminal) -> str:
-    headers = "PRINCIPAL,HOST,VHOST,RESOURCE TYPE,RESOURCE NAME,PATTERN,OPERATION,PERMISSION"
-    columns = attrgetter(
-        "principal",
-        "host",
-        "vhost",
-        "resource_type",
-        "resource_name",
-        "pattern_type",
-        "operation",
-        "permission",
-    )
-    return terminal.rows(headers.split(","), map(columns, result.items))
+    who = {"PRINCIPAL": "principal", "HOST": "host", "VHOST": "vhost"}
+    where = {"RESOURCE TYPE": "resource_type", "RESOURCE NAME": "resource_name"}
+    what = {"PATTERN": "pattern_type", "OPERATION": "operation", "PERMISSION": "permission"}
+    columns = who | where | what
+    return terminal.rows(list(columns), map(attrgetter(*columns.values()), result.items))
 
 
 @ACL_LIST.read("ACLList", _text, method="acls")
@@ -72,6 +63,4 @@ def list_acls(
     with audited_read(invocation, ACL_LIST):
         cluster = invocation.cluster
         bindings = cluster.use(AclManager, "list ACLs").list_acls(wanted)
-        return listing(
-            list(map(view_of, sorted(bindings))), cluster.target, cluster.take_warnings()
-        )
+        return listing(list(map(view_of, sorted(bindings))), **cluster.result_fields())

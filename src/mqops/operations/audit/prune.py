@@ -8,18 +8,15 @@ from typing import Annotated
 
 import msgspec
 
-from mqops.brokers.model import Preflight
 from mqops.engine.audit import AuditFields, PrunedFiles
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, WriteTarget
+from mqops.engine.plan import Applied, Plan, Request, WriteTarget, blocks
 from mqops.engine.results import JsonResult
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
+from mqops.engine.verbs import R1, R3, Action, Flag, Terminal, Verb
 from mqops.governance.audit.log import AuditLog
 from mqops.governance.audit.log_files import LogFiles
 from mqops.governance.audit.verify import verify
 from mqops.governance.plans import Effect, Instant, new_identifier
-from mqops.governance.risk import R1, R3, Action
 from mqops.operations.audit.logs import LogPath, log_path, when
 from mqops.support import files, times
 from mqops.support.errors import UsageError
@@ -38,8 +35,6 @@ AUDIT_PRUNE = Verb(
 
 
 class AuditPruneResult(JsonResult, frozen=True):
-    """The rotated files that were deleted, or would be."""
-
     deleted_files: list[str]
     count: int
 
@@ -77,9 +72,8 @@ class PruneAudit(Request, frozen=True, tag="audit prune"):
             with noted, files.locked(path), files.io_errors(f"prune {path}"):
                 for file in doomed:
                     file.unlink()
-            return Applied(
-                f"Deleted {plural(len(names), 'rotated file')}", "AuditPruneResult", result
-            )
+            sentence = f"Deleted {plural(len(names), 'rotated file')}"
+            return Applied(sentence, "AuditPruneResult", result)
 
         records = plural(sum(tally.total for tally in tallies), "record")
         return Plan(
@@ -91,7 +85,7 @@ class PruneAudit(Request, frozen=True, tag="audit prune"):
             ),
             [WriteTarget.local(AUDIT_PRUNE, invocation.store.guarded(), None)],
             apply,
-            Preflight(damage[:5]),
+            blocks(*damage[:5]),
             dry_result=lambda: ("AuditPruneResult", result),
             audit=AuditFields(audit_prune=record if ours and names else None),
         )
@@ -112,9 +106,8 @@ def _noted_in(path: Path, invocation: Invocation, record: PrunedFiles) -> Iterat
     """Records a pruning in another log, whose chain must say for itself why its start is gone."""
     event = {"id": new_identifier(), "eventType": "audit.prune", "operator": invocation.operator}
     log = AuditLog(path)
-    log.append(
-        {**event, "phase": "intent", "status": "started", "auditPrune": msgspec.to_builtins(record)}
-    )
+    pruned = msgspec.to_builtins(record)
+    log.append({**event, "phase": "intent", "status": "started", "auditPrune": pruned})
     status = "failed"
     try:
         yield

@@ -3,12 +3,9 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, FlagParameter, Verb
+from mqops.engine.verbs import Flag, FlagParameter, Terminal, local_verb
 from mqops.governance.audit import query as querying
 from mqops.governance.audit.log import BREAK_EVENT
-from mqops.governance.audit.query import AUDIT_API_VERSION
-from mqops.governance.risk import R0
 from mqops.operations import catalog
 from mqops.operations.audit.logs import LogPath, log_path, when
 from mqops.support.errors import UsageError
@@ -21,20 +18,12 @@ _STATUSES = ("started", "success", "failed", "denied")
 def _type_flag(*_: object) -> list[FlagParameter]:
     events = {action.event for action in catalog.audited_actions(with_queenctl=True)}
     choices = sorted({*events, "authorization.denied", BREAK_EVENT})
-    flag = Flag(
-        "--type", "Only this event type, such as mq.offset.", metavar="TYPE", choices=choices
-    )
+    text = "Only this event type, such as mq.offset."
+    flag = Flag("--type", text, metavar="TYPE", choices=choices)
     return [FlagParameter("event_type", str, None, flag)]
 
 
-AUDIT_QUERY = Verb(
-    "audit query",
-    R0,
-    audited=False,
-    local=True,
-    more_flags=_type_flag,
-    example="--since 1h --status denied",
-)
+AUDIT_QUERY = local_verb("audit query", more_flags=_type_flag, example="--since 1h --status denied")
 
 
 def _event_row(event: dict[str, Any]) -> tuple[object, ...]:
@@ -74,13 +63,9 @@ def _command(
     path: LogPath = None,
 ) -> None:
     """Show the newest records that match, oldest first."""
-    wanted: dict[str, Any] = {
-        "event_type": event_type,
-        "since": since,
-        "operator": operator,
-        "context": context,
-    }
-    wanted |= {"ticket": ticket, "reason": reason, "dry_run": dry_run, "status": status}
+    wanted: dict[str, Any] = {"event_type": event_type, "since": since, "operator": operator}
+    wanted |= {"context": context, "ticket": ticket, "reason": reason}
+    wanted |= {"dry_run": dry_run, "status": status}
     for name in ("backend", "cluster", "namespace"):
         if terminal.flags.get(name) is not None:
             raise UsageError(
@@ -91,12 +76,10 @@ def _command(
             raise UsageError(
                 f"--{name} is empty", suggestion="If it came from a variable, check that it is set."
             )
-    wanted = {name: value for name, value in wanted.items() if value}
-    found = querying.query(
-        log_path(terminal.invocation, path), querying.AuditFilter(**wanted), limit
-    )
+    given = querying.AuditFilter(**{name: value for name, value in wanted.items() if value})
+    found = querying.query(log_path(terminal.invocation, path), given, limit)
     data = {
-        "apiVersion": AUDIT_API_VERSION,
+        "apiVersion": querying.AUDIT_API_VERSION,
         "events": found.events,
         "malformedEntries": found.malformed,
         "truncated": found.truncated,
@@ -111,6 +94,5 @@ def _command(
     terminal.show("AuditQueryResult", data, text)
     if terminal.format != "json":
         terminal.warn(["older records match too; raise --limit"] * found.truncated)
-        terminal.warn(
-            [f"{plural(found.malformed, 'line')} could not be read"] * bool(found.malformed)
-        )
+        if found.malformed:
+            terminal.warn([f"{plural(found.malformed, 'line')} could not be read"])

@@ -6,16 +6,14 @@ from typing import Annotated
 import msgspec
 
 from mqops.engine.invocation import Invocation
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
+from mqops.engine.verbs import Flag, Terminal, local_verb
 from mqops.governance.audit.verify import Verification, verify
-from mqops.governance.risk import R0
 from mqops.operations.audit.logs import LogPath, log_path
 from mqops.support import files
 from mqops.support.errors import ValidationError
 from mqops.support.text import plural, printable
 
-AUDIT_VERIFY = Verb("audit verify", R0, audited=False, local=True, example="--strict")
+AUDIT_VERIFY = local_verb("audit verify", example="--strict")
 
 
 def verify_log(invocation: Invocation, path: Path) -> Verification:
@@ -54,11 +52,8 @@ def _command(
     data = {**totals, **msgspec.to_builtins(found), "intact": intact, "lock": lock}
     counts = " ".join(f"{name}={value}" for name, value in totals.items())
     plain = f"{counts} problems={found.problem_count} openIntents={len(found.open_intents)}"
-    terminal.show(
-        "AuditVerifyResult",
-        data,
-        lambda: plain if terminal.format == "plain" else _report(terminal, found, intact),
-    )
+    text = plain if terminal.format == "plain" else _report(terminal, found, intact)
+    terminal.show("AuditVerifyResult", data, lambda: text)
     if found.problems or (strict and not intact):
         raise ValidationError(
             f"the audit log {log} does not verify",
@@ -72,29 +67,23 @@ def _command(
 def _report(terminal: Terminal, found: Verification, intact: bool) -> str:
     rows = ((f.path, f.total, f.valid, f.malformed, f.schema_errors) for f in found.files)
     lines = [
-        *(
-            f"{p.kind}: {p.path}{f', line {p.line}' if p.line else ''}: {p.message}"
-            for p in found.problems
-        ),
-        *(
-            f"No outcome: record {intent.seq} began {intent.action} ({intent.id}); check the broker"
-            for intent in found.open_intents
-        ),
+        f"{p.kind}: {p.path}{f', line {p.line}' if p.line else ''}: {p.message}"
+        for p in found.problems
     ]
+    for each in found.open_intents:
+        began = f"record {each.seq} began {each.action} ({each.id})"
+        lines.append(f"No outcome: {began}; check the broker")
     if found.unchained:
         lines.append(f"{plural(found.unchained, 'plain line')} precede the chain")
-    if found.timestamp_order_violations:
-        lines.append(
-            f"The time goes backwards at {plural(found.timestamp_order_violations, 'record')}"
-        )
+    if backwards := found.timestamp_order_violations:
+        lines.append(f"The time goes backwards at {plural(backwards, 'record')}")
     if [problem.kind for problem in found.problems] == ["key"]:
         lines.append("The log cannot be verified.")
     elif not intact:
         lines.append("The log is NOT intact.")
     elif found.head_seq:
-        lines.append(
-            f"✓ The chain is intact, up to record {found.head_seq} ({found.head_mac[:16]})."
-        )
+        head = f"record {found.head_seq} ({found.head_mac[:16]})"
+        lines.append(f"✓ The chain is intact, up to {head}.")
     else:
         lines.append("The log has no chained records yet.")
     table = terminal.rows(("PATH", "TOTAL", "VALID", "MALFORMED", "SCHEMA_ERRORS"), rows)

@@ -32,16 +32,15 @@ def needed_capabilities() -> dict[str, type]:
 
 def _short_verb(command: str) -> str:
     noun, _, verb = command.partition(" ")
-    return (
-        f"{verb}-{noun}" if noun in ("acl", "schema") and verb not in ("list", "describe") else verb
-    )
+    is_qualified = noun in ("acl", "schema") and verb not in ("list", "describe")
+    return f"{verb}-{noun}" if is_qualified else verb
 
 
 def capabilities_of(backend: Backend | None) -> Capabilities:
     """What the backend can do, found without connecting. With no backend, nothing."""
     needs = needed_capabilities()
     commands = [name for name, need in needs.items() if backend and backend.find(need)]
-    reasons = backend.reasons if backend else {}
+    lacking = {name: need for name, need in needs.items() if name not in commands}
     offsets = "group reset-offset" in commands
     nouns = [*(name.partition(" ")[0] for name in commands), *["offset"] * offsets]
     return Capabilities(
@@ -56,7 +55,5 @@ def capabilities_of(backend: Backend | None) -> Capabilities:
         supports_dlq_purge="dlq purge" in commands,
         supports_schema="schema list" in commands,
         commands=commands,
-        unsupported={
-            n: reasons.get(need, "") for n, need in needs.items() if backend and n not in commands
-        },
+        unsupported={n: backend.reasons.get(need, "") for n, need in lacking.items() if backend},
     )

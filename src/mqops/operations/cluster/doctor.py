@@ -5,7 +5,6 @@ One failure hides no other: each check runs unless what it needs has failed.
 
 import os
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from functools import partial
@@ -26,11 +25,11 @@ from mqops.contexts.settings import connection_settings, non_secret_values, valu
 from mqops.engine.audit import AuditRecorder
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import JsonResult
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Verb
+from mqops.engine.verbs import R0, Terminal, Verb
 from mqops.governance.audit.verify import verify
 from mqops.governance.policy import check_role
-from mqops.governance.risk import R0, Tier
+from mqops.governance.risk import Tier
+from mqops.operations.contexts.test import connect
 from mqops.support import files, system, times
 from mqops.support.errors import AuthorizationError, MqopsError, ValidationError
 from mqops.support.redaction import redact
@@ -45,8 +44,6 @@ Status = Literal["success", "warning", "failed", "skipped"]
 
 
 class DoctorCheck(JsonResult, frozen=True):
-    """One check, how it went, and what to do if it failed."""
-
     name: str
     status: Status
     message: str
@@ -57,8 +54,6 @@ class DoctorCheck(JsonResult, frozen=True):
 
 
 class DoctorResult(JsonResult, frozen=True):
-    """All the checks."""
-
     ok: bool
     checks: list[DoctorCheck]
 
@@ -74,6 +69,10 @@ class DoctorResult(JsonResult, frozen=True):
 
 
 Checker = Callable[[Invocation], Iterator[DoctorCheck]]
+# What a checker yields: a message, and what to do about it. `diagnose` gives it the check's name.
+_success = partial(DoctorCheck, "", "success")
+_warning = partial(DoctorCheck, "", "warning")
+_failure = partial(DoctorCheck, "", "failed")
 
 
 def diagnose(invocation: Invocation) -> DoctorResult:
@@ -85,8 +84,8 @@ def diagnose(invocation: Invocation) -> DoctorResult:
             for check in checker(invocation) if ready else ():
                 found.append(check)
         except MqopsError as error:
-            found.append(_failed(name, error))
-        checks.extend(found)
+            found.append(_failure_of(error))
+        checks.extend(structs.replace(check, name=name) for check in found)
         return all(check.status in ("success", "warning") for check in found)
 
     run("file-modes", _file_modes)
@@ -109,10 +108,8 @@ def _diagnosis(invocation: Invocation, checks: list[DoctorCheck]) -> DoctorResul
     return DoctorResult(all(each.status != "failed" for each in checks), shown)
 
 
-def _failed(name: str, error: MqopsError) -> DoctorCheck:
-    return DoctorCheck(
-        name, "failed", str(error), redact(error.suggestion or "Mend it, and try again.")
-    )
+def _failure_of(error: MqopsError) -> DoctorCheck:
+    return _failure(str(error), redact(error.suggestion or "Mend it, and try again."))
 
 
 def _file_modes(invocation: Invocation) -> Iterator[DoctorCheck]:
@@ -124,24 +121,20 @@ def _file_modes(invocation: Invocation) -> Iterator[DoctorCheck]:
         loose = [path for path in present if not system.is_private(path.stat())]
     for path in loose:
         fix = f"Make sure that it is yours, then run: chmod go= {path}"
-        yield DoctorCheck("file-modes", "failed", f"{path} is open to other users", fix)
+        yield _failure(f"{path} is open to other users", fix)
     if not loose:
-        yield DoctorCheck(
-            "file-modes", "success", f"only you can use the files in {paths.directory}"
-        )
+        yield _success(f"only you can use the files in {paths.directory}")
 
 
 def _context(invocation: Invocation) -> Iterator[DoctorCheck]:
     invocation.store.guarded()
     context = invocation.cluster.context
     addresses = ", ".join(map(str, connections.addresses_of(context)))
-    yield DoctorCheck("context", "success", f"{context.name} is {context.backend} at {addresses}")
+    yield _success(f"{context.name} is {context.backend} at {addresses}")
     known = {key + suffix for key in known_document(context) for suffix in ("", GIVEN_FOR)}
     if unknown := [key for key, value in context.settings.items() if value and key not in known]:
         message = f"these keys have no effect: {', '.join(unknown)}"
-        yield DoctorCheck(
-            "context", "warning", message, f"Correct or remove them in {context.source}."
-        )
+        yield _warning(message, f"Correct or remove them in {context.source}.")
 
 
 def _credentials(invocation: Invocation) -> Iterator[DoctorCheck]:
@@ -157,18 +150,14 @@ def _credentials(invocation: Invocation) -> Iterator[DoctorCheck]:
         files.read_bytes(path)
         if not flag.endswith("-cert") and not system.is_private(path.stat()):
             message = f"the key {path} is open to other users"
-            yield DoctorCheck("credentials", "warning", message, f"Run: chmod 600 {path}")
+            yield _warning(message, f"Run: chmod 600 {path}")
     stores = {store_named_by(value) for _, value in values_of_kind(context, "secret")}
     if PLAIN in stores or HIDDEN in str(redacted_cells(context)):
         fix = f"Run: mqgov ctx migrate-credentials --context {context.name} --dry-run"
-        yield DoctorCheck(
-            "credentials", "warning", f"a secret lies in clear in {context.source}", fix
-        )
+        yield _warning(f"a secret lies in clear in {context.source}", fix)
     secrets = [s.key for s in connection_settings(context.backend) if s.kind == "secret"]
     found = [key for key in secrets if key in connection.values]
-    yield DoctorCheck(
-        "credentials", "success", f"found {join_words(found) or 'no secret to look up'}"
-    )
+    yield _success(f"found {join_words(found) or 'no secret to look up'}")
 
 
 def _named_files(context: Context) -> list[tuple[str, Path]]:
@@ -178,51 +167,36 @@ def _named_files(context: Context) -> list[tuple[str, Path]]:
 
 
 def _backend(invocation: Invocation) -> Iterator[DoctorCheck]:
-    cluster = invocation.cluster
-    _ = cluster.backend
-    started = time.monotonic()
-    identity = cluster.identity
-    latency = times.format_duration(time.monotonic() - started)
-    _ = cluster.guards
-    clusters.check_same_cluster(invocation.store, cluster.context, identity)
-    facts = [
-        identity.version and f"version {identity.version}",
-        identity.id and f"id {identity.id}",
-    ]
+    identity, latency = connect(invocation)
+    facts = identity.version and f"version {identity.version}", identity.id and f"id {identity.id}"
     message = ", ".join(["connected", *filter(None, facts)])
-    yield DoctorCheck("backend", "success", message, latency=latency)
+    yield _success(message, latency=latency)
 
 
 def _nodes(invocation: Invocation) -> Iterator[DoctorCheck]:
     for node in invocation.cluster.backend.check_nodes():
         if node.error is None:
-            yield DoctorCheck("node", "success", f"{node.address} answers")
+            yield _success(f"{node.address} answers")
         else:
-            check = _failed("node", node.error)
+            check = _failure_of(node.error)
             yield structs.replace(check, message=f"{node.address}: {check.message}")
 
 
 def _write_probe(invocation: Invocation, connected: bool) -> Iterator[DoctorCheck]:
     """Whether a write could be approved, judged without making one."""
-    cluster = invocation.cluster
-    guards = (
-        cluster.guards if connected else clusters.guards_of(invocation.store, cluster.context, None)
-    )
+    cluster, store = invocation.cluster, invocation.store
+    guards = cluster.guards if connected else clusters.guards_of(store, cluster.context, None)
     for guard in guards:
         policy = guard.policy
         for program in filter(None, [policy.ticket_validator, policy.approvers and "ssh-keygen"]):
             if shutil.which(program) is None:
                 message = f"the policy of {guard.name} runs {program}, which cannot be run"
-                yield DoctorCheck(
-                    "write-probe", "failed", message, "Install it, or make it executable."
-                )
+                yield _failure(message, "Install it, or make it executable.")
     check_role(guards, invocation.operator, Tier.R0)
     ceiling = max(tier for tier in Tier if _may(guards, invocation.operator, tier))
     policies = join_words([guard.name for guard in guards])
     under = f"under the policy of {policies}" if guards else "and no policy guards this cluster"
-    yield DoctorCheck(
-        "write-probe", "success", f"{invocation.operator} may go up to {ceiling.name}, {under}"
-    )
+    yield _success(f"{invocation.operator} may go up to {ceiling.name}, {under}")
 
 
 def _may(guards: list[Context], operator: str, tier: Tier) -> bool:
@@ -242,7 +216,7 @@ def _certificates(invocation: Invocation) -> Iterator[DoctorCheck]:
                 chain = x509.load_pem_x509_certificates(files.read_text(path).encode())
             except ValueError:
                 message = f"{path} holds no PEM certificate"
-                yield DoctorCheck("certificate", "failed", message, f"Give {flag} a PEM file.")
+                yield _failure(message, f"Give {flag} a PEM file.")
                 continue
             # A bundle of authorities may hold old ones; a client's own certificate comes first.
             dates = [certificate.not_valid_after_utc for certificate in chain]
@@ -252,17 +226,17 @@ def _certificates(invocation: Invocation) -> Iterator[DoctorCheck]:
 def _expiry(what: str, expiry: datetime) -> DoctorCheck:
     left, when = expiry - times.now(), times.format_instant(expiry)
     if left <= timedelta(0):
-        return DoctorCheck("certificate", "failed", f"{what} expired at {when}", "Renew it.")
+        return _failure(f"{what} expired at {when}", "Renew it.")
     message = f"{what} expires in {plural(left.days, 'day')}, at {when}"
     if left < EXPIRY_NOTICE:
         fix = "Renew it. If a server's key changes too, run: mqgov tls forget ADDRESS"
-        return DoctorCheck("certificate", "warning", message, fix)
-    return DoctorCheck("certificate", "success", message)
+        return _warning(message, fix)
+    return _success(message)
 
 
 def _pins(invocation: Invocation) -> Iterator[DoctorCheck]:
     pinned = plural(len(invocation.pins.pins()), "TLS key")
-    yield DoctorCheck("pins", "success", f"{pinned} pinned")
+    yield _success(f"{pinned} pinned")
 
 
 def _audit(invocation: Invocation, so_far: DoctorResult) -> Iterator[DoctorCheck]:
@@ -274,12 +248,12 @@ def _audit(invocation: Invocation, so_far: DoctorResult) -> Iterator[DoctorCheck
     fix = "See the details with: mqgov audit verify"
     if found.problem_count:
         message = f"{plural(found.problem_count, 'problem')}; first: {found.problems[0].message}"
-        yield DoctorCheck("audit", "failed", message, fix)
+        yield _failure(message, fix)
     elif found.open_intents:
         message = f"{plural(len(found.open_intents), 'operation')} began and recorded no outcome"
-        yield DoctorCheck("audit", "warning", message, fix)
+        yield _warning(message, fix)
     else:
-        yield DoctorCheck("audit", "success", f"{invocation.paths.audit_log} is whole and writable")
+        yield _success(f"{invocation.paths.audit_log} is whole and writable")
 
 
 @DOCTOR.command()

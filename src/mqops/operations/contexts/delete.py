@@ -2,7 +2,6 @@
 
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request
-from mqops.governance.risk import Action
 from mqops.operations.contexts.flags import ContextName, context_change
 from mqops.operations.contexts.revisions import Revision, plan_revisions
 
@@ -15,16 +14,11 @@ CTX_DELETE = context_change(
 class DeleteContext(Request, tag="ctx delete", frozen=True):
     """Delete a context, and its secrets outside Vault."""
 
+    verb = CTX_DELETE
     name: ContextName
 
-    def subject(self) -> tuple[Action, str]:
-        return CTX_DELETE, self.name
-
     def plan(self, invocation: Invocation) -> Plan:
-        return plan_revisions(
-            invocation,
-            self,
-            [Revision(self.name, invocation.store.read().named(self.name), None)],
-            f"The context {self.name} will be deleted, with its policy and its local secrets",
-            Applied(f"The context {self.name} is deleted", "ContextItem", {"deleted": self.name}),
-        )
+        revision = Revision(self.name, invocation.store.read().named(self.name), None)
+        summary = f"The context {self.name} will be deleted, with its policy and its local secrets"
+        done = Applied(f"The context {self.name} is deleted", "ContextItem", {"deleted": self.name})
+        return plan_revisions(invocation, self, [revision], summary, done)

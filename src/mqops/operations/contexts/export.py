@@ -7,9 +7,7 @@ from mqops.contexts import clusters
 from mqops.contexts.import_export import exports
 from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.risk import R0
+from mqops.engine.verbs import R0, Flag, Terminal, Verb
 from mqops.operations.contexts.flags import STORED_ONLY, OptionalName
 from mqops.support import files
 from mqops.support.errors import AuthorizationError, UsageError

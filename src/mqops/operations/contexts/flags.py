@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Annotated
 
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.risk import GUARDED_CONTEXT, R0
+from mqops.engine.verbs import R0, Flag, Verb
+from mqops.governance.risk import GUARDED_CONTEXT
 
 STORED_ONLY = {"--backend": "it works on stored contexts"}
 ContextName = Annotated[str, Flag("NAME", same_as="--context", names_context=True)]

@@ -7,7 +7,6 @@ from typing import Annotated
 from msgspec import structs
 
 from mqops.brokers.backend import SettingValue
-from mqops.brokers.model import Preflight
 from mqops.brokers.registry import backend_spec
 from mqops.contexts.credentials import PLAIN, STORES, VAULT, secret_store
 from mqops.contexts.display import HIDDEN
@@ -17,9 +16,8 @@ from mqops.contexts.secret_endpoints import keep_secret_endpoints
 from mqops.contexts.settings import CREDENTIAL_BACKEND, settings_of, values_of_kind
 from mqops.contexts.url_logins import extract_logins, without_login
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request
+from mqops.engine.plan import Applied, Plan, Request, warns
 from mqops.engine.verbs import Flag
-from mqops.governance.risk import Action
 from mqops.operations.contexts.flags import context_change
 from mqops.operations.contexts.revisions import Revision, plan_revisions, revision_with_secrets
 from mqops.operations.shared import flags
@@ -43,14 +41,12 @@ class ImportContexts(Request, tag="ctx import", frozen=True):
     `store` is where the file's secrets go, if not where the file says.
     """
 
+    verb = CTX_IMPORT
     file: str
     rename: str = ""
     force: bool = False
     store: str = ""
     brokers: tuple[str, ...] = ()
-
-    def subject(self) -> tuple[Action, str]:
-        return CTX_IMPORT, self.file
 
     def plan(self, invocation: Invocation) -> Plan:
         path = invocation.user_file(self.file)
@@ -83,7 +79,7 @@ class ImportContexts(Request, tag="ctx import", frozen=True):
             revisions,
             f"{join_words(names)} will be imported from {path}",
             Applied(f"Imported {join_words(names)}", "ContextImportResult", result),
-            Preflight(warnings=tuple(warnings)),
+            warns(*warnings),
             {"sha256 of the input": hashlib.sha256(data).hexdigest()},
         )
 

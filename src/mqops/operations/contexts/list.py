@@ -8,24 +8,12 @@ from mqops.contexts.model import SANDBOX, Context, ContextPolicy
 from mqops.contexts.settings import CREDENTIAL_BACKEND, connection_settings
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import Listing, listing
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Verb
-from mqops.governance.risk import R0
+from mqops.engine.verbs import Terminal, local_verb
 from mqops.support.errors import UsageError
 
-CTX_LIST = Verb(
-    "ctx list",
-    R0,
-    audited=False,
-    local=True,
-    refuses={"--context --backend": "it lists every context"},
-)
-CTX_CURRENT = Verb(
-    "ctx current",
-    R0,
-    audited=False,
-    local=True,
-    refuses={"--context --backend": "it shows the one that 'ctx use' chose"},
+CTX_LIST = local_verb("ctx list", refuses={"--context --backend": "it lists every context"})
+CTX_CURRENT = local_verb(
+    "ctx current", refuses={"--context --backend": "it shows the one that 'ctx use' chose"}
 )
 
 ContextItem = dict[str, object]
@@ -46,11 +34,8 @@ def context_item(context: Context, *, current: bool) -> ContextItem:
         "password": "",
         CREDENTIAL_BACKEND: shown.get(CREDENTIAL_BACKEND, PLAIN),
     }
-    for setting in (
-        each
-        for backend in (*BUILT_IN_BACKENDS, context.backend)
-        for each in connection_settings(backend)
-    ):
+    backends = (*BUILT_IN_BACKENDS, context.backend)
+    for setting in (each for backend in backends for each in connection_settings(backend)):
         if setting.kind == "secret":
             item[f"{setting.key}Set"] = setting.key in shown
         elif setting.kind != "file":

@@ -12,16 +12,9 @@ from mqops.contexts.settings import CREDENTIAL_BACKEND, values_of_kind
 from mqops.contexts.url_logins import extract_logins
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag
-from mqops.governance.risk import R1, Action
+from mqops.engine.verbs import R1, Action, Flag, Terminal
 from mqops.operations.contexts.flags import context_change
-from mqops.operations.contexts.revisions import (
-    Revision,
-    plan_revisions,
-    revision_with_secrets,
-    secret_store_of,
-)
+from mqops.operations.contexts.revisions import Revision, plan_revisions, revision_with_secrets
 from mqops.support.text import plural
 
 CTX_MIGRATE_CREDENTIALS = context_change(
@@ -48,19 +41,11 @@ class MigrateCredentials(Request, tag="ctx migrate-credentials", frozen=True):
         contexts = [store.read().named(self.context)] if self.context else store.contexts()
         revisions = [each for context in contexts if (each := self._revision(invocation, context))]
         count = sum(len(each.secrets) for each in revisions)
-        result = {
-            "backend": self.to,
-            "contexts": [each.name for each in revisions],
-            "credentials": count,
-        }
+        names = [each.name for each in revisions]
+        result = {"backend": self.to, "contexts": names, "credentials": count}
         secrets, route = plural(count, "secret"), f"from {self.source} to {self.to}"
-        plan = plan_revisions(
-            invocation,
-            self,
-            revisions,
-            f"{secrets} will move {route}",
-            Applied(f"{secrets} moved {route}", "CredentialMigration", result),
-        )
+        done = Applied(f"{secrets} moved {route}", "CredentialMigration", result)
+        plan = plan_revisions(invocation, self, revisions, f"{secrets} will move {route}", done)
         return replace(plan, dry_result=lambda: ("CredentialMigration", result))
 
     def _revision(self, invocation: Invocation, before: Context) -> Revision | None:
@@ -69,15 +54,13 @@ class MigrateCredentials(Request, tag="ctx migrate-credentials", frozen=True):
             settings = extract_logins(before.backend, settings)
         draft = structs.replace(before, settings=settings | {CREDENTIAL_BACKEND: self.to})
         secrets = {
-            setting.key: partial(secret_store_of(invocation).reveal, draft, setting)
+            setting.key: partial(invocation.secret_store().reveal, draft, setting)
             for setting, value in values_of_kind(draft, "secret")
             if secret_store.store_named_by(value) == self.source != self.to
         }
-        return (
-            revision_with_secrets(before, draft, secrets)
-            if secrets or settings != before.settings
-            else None
-        )
+        if not secrets and settings == before.settings:
+            return None
+        return revision_with_secrets(before, draft, secrets)
 
 
 @CTX_MIGRATE_CREDENTIALS.command(writes=True)

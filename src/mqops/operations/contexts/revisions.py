@@ -21,8 +21,7 @@ from mqops.contexts.settings import CREDENTIAL_BACKEND, programs_of, secret_sett
 from mqops.contexts.store import ContextStore
 from mqops.contexts.validation import address_error, validate_change
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
-from mqops.governance.plans import Effect
+from mqops.engine.plan import Applied, Effect, Plan, Request, Undo, WriteTarget
 from mqops.support.errors import ConflictError, MqopsError, UsageError
 from mqops.support.redaction import redact
 
@@ -67,10 +66,6 @@ def revision_with_secrets(before: Context | None, draft: Context, secrets: Secre
     return Revision(draft.name, before, after, secrets)
 
 
-def secret_store_of(invocation: Invocation) -> SecretStore:
-    return SecretStore(invocation.paths, invocation.options.timeout, invocation.ask_secret)
-
-
 def plan_revisions(
     invocation: Invocation,
     request: Request,
@@ -90,10 +85,8 @@ def plan_revisions(
         **(facts or {}),
     }
     preflight = preflight or Preflight()
-    warnings = (
-        *preflight.warnings,
-        *(w for each in revisions for w in _warnings(invocation, each)),
-    )
+    found = (warning for each in revisions for warning in _warnings(invocation, each))
+    warnings = (*preflight.warnings, *found)
 
     def apply() -> Applied:
         left_over = _save(invocation, revisions, guards)
@@ -112,9 +105,9 @@ def plan_revisions(
 
 
 def _warnings(invocation: Invocation, revision: Revision) -> Iterator[str]:
-    if revision.after and (problem := address_error(revision.after)):
-        yield f"As it stands, {revision.name} reaches no broker: {problem}"
     if revision.after:
+        if problem := address_error(revision.after):
+            yield f"As it stands, {revision.name} reaches no broker: {problem}"
         yield from withheld_secret_warnings(revision.after)
     roles = revision.after.policy.roles if revision.after else {}
     changed = revision.before is None or revision.before.policy.roles != roles
@@ -161,7 +154,7 @@ def _save(
     invocation: Invocation, revisions: Sequence[Revision], guards: list[Context]
 ) -> list[str]:
     """Stores the secrets and the contexts. Returns what could not be tidied away afterwards."""
-    store, secrets = invocation.store, secret_store_of(invocation)
+    store, secrets = invocation.store, invocation.secret_store()
     changes = [
         SecretChange(each.after, secret_settings(each.after.backend)[key], fetch())
         for each in revisions

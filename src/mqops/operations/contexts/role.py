@@ -10,9 +10,7 @@ from mqops.engine.audit import AuditFields, RoleChange
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request
 from mqops.engine.results import JsonResult, Listing, listing
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.risk import R0, Action
+from mqops.engine.verbs import Flag, Terminal, local_verb
 from mqops.operations.contexts.flags import STORED_ONLY, ContextName, context_change
 from mqops.operations.contexts.revisions import Revision, plan_revisions
 from mqops.support.errors import NotFoundError, UsageError
@@ -29,15 +27,9 @@ CTX_ROLE_UNSET = context_change(
     event="role.revoke",
     example="prod --target-operator oncall@bastion --dry-run",
 )
-CTX_ROLE_LIST = Verb(
-    "ctx role list",
-    R0,
-    audited=False,
-    local=True,
-    refuses=STORED_ONLY,
-    example="prod",
-)
+CTX_ROLE_LIST = local_verb("ctx role list", refuses=STORED_ONLY, example="prod")
 _Role = Literal["reader", "writer", "admin"]
+_CEILINGS = "A reader may go up to R0, a writer to R2, and an admin to R3."
 _Operator = Annotated[
     str, Flag("--target-operator", "The OS user and host name.", metavar="USER@HOST")
 ]
@@ -47,39 +39,25 @@ _Operator = Annotated[
 class SetRole(Request, tag="ctx role set", frozen=True):
     """Give someone a role. The first one shuts out everybody else, so begin with an admin."""
 
+    verb = CTX_ROLE_SET
     context: ContextName
     operator: _Operator
-    role: Annotated[
-        _Role,
-        Flag(
-            "--role",
-            "A reader may go up to R0, a writer to R2, and an admin to R3.",
-            choices=get_args(_Role),
-        ),
-    ]
-
-    def subject(self) -> tuple[Action, str]:
-        return CTX_ROLE_SET, self.context
+    role: Annotated[_Role, Flag("--role", _CEILINGS, choices=get_args(_Role))]
 
     def plan(self, invocation: Invocation) -> Plan:
         before = invocation.store.read().named(self.context)
-        user, _, host = self.operator.rpartition("@")
-        if not (
-            user and host and self.operator.isprintable() and self.operator.strip() == self.operator
-        ):
+        operator = self.operator
+        user, _, host = operator.rpartition("@")
+        if not (user and host and operator.isprintable() and operator.strip() == operator):
             raise UsageError(
                 f"{self.operator!r} could never match: a role goes to an OS user@host",
                 suggestion=f"You, for one, are {invocation.operator}.",
             )
         change = f"the role {self.role} in {self.context}"
         result = {"context": self.context, "operator": self.operator, "role": self.role}
-        plan = plan_revisions(
-            invocation,
-            self,
-            [_with_roles(before, before.policy.roles | {self.operator: self.role})],
-            f"{self.operator} will have {change}",
-            Applied(f"{self.operator} has {change}", "ContextItem", result),
-        )
+        revision = _with_roles(before, before.policy.roles | {operator: self.role})
+        done = Applied(f"{operator} has {change}", "ContextItem", result)
+        plan = plan_revisions(invocation, self, [revision], f"{operator} will have {change}", done)
         return replace(plan, audit=AuditFields(role_change=RoleChange(self.operator, self.role)))
 
 
@@ -87,11 +65,9 @@ class SetRole(Request, tag="ctx role set", frozen=True):
 class UnsetRole(Request, tag="ctx role unset", frozen=True):
     """Take someone's role away."""
 
+    verb = CTX_ROLE_UNSET
     context: ContextName
     operator: _Operator
-
-    def subject(self) -> tuple[Action, str]:
-        return CTX_ROLE_UNSET, self.context
 
     def plan(self, invocation: Invocation) -> Plan:
         before = invocation.store.read().named(self.context)
@@ -104,13 +80,9 @@ class UnsetRole(Request, tag="ctx role unset", frozen=True):
         opened = "" if roles else ", the last one, so roles no longer limit anyone"
         change = f"role in {self.context}{opened}"
         result = {"context": self.context, "operator": self.operator, "removed": True}
-        plan = plan_revisions(
-            invocation,
-            self,
-            [_with_roles(before, roles)],
-            f"{self.operator} will lose their {change}",
-            Applied(f"{self.operator} has lost their {change}", "ContextItem", result),
-        )
+        summary = f"{self.operator} will lose their {change}"
+        done = Applied(f"{self.operator} has lost their {change}", "ContextItem", result)
+        plan = plan_revisions(invocation, self, [_with_roles(before, roles)], summary, done)
         return replace(plan, audit=AuditFields(role_change=RoleChange(self.operator)))
 
 
@@ -120,8 +92,6 @@ def _with_roles(before: Context, roles: dict[str, str]) -> Revision:
 
 
 class RoleItem(JsonResult, frozen=True):
-    """An operator, and their role."""
-
     operator: str
     role: str
 

@@ -20,9 +20,7 @@ from mqops.contexts.settings import CREDENTIAL_BACKEND, PASSWORD
 from mqops.contexts.url_logins import extract_logins
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag
-from mqops.governance.risk import Action
+from mqops.engine.verbs import Flag, Terminal
 from mqops.operations.contexts.flags import context_change
 from mqops.operations.contexts.list import context_item
 from mqops.operations.contexts.revisions import plan_revisions, revision_with_secrets
@@ -51,15 +49,13 @@ class SetContext(Request, tag="ctx set", frozen=True):
     keys that get a new secret, which waits in the invocation, in a variable or at a prompt.
     """
 
+    verb = CTX_SET
     name: str
     backend: str
     values: dict[str, SettingValue] = field(default_factory=dict)
     secrets: tuple[str, ...] = ()
     keep: bool = False
     forget_cluster: bool = False
-
-    def subject(self) -> tuple[Action, str]:
-        return CTX_SET, self.name
 
     def plan(self, invocation: Invocation) -> Plan:
         config = invocation.store.read()
@@ -69,16 +65,15 @@ class SetContext(Request, tag="ctx set", frozen=True):
         draft = keep_secret_endpoints(before, self._draft(kept, config.path), self._renewed(kept))
         secrets = [settings.secret_settings(self.backend)[key] for key in self.secrets]
         fetchers = {each.key: partial(_new_secret, invocation, self.name, each) for each in secrets}
-        revision = replace(
-            revision_with_secrets(before, draft, fetchers), forget_cluster=self.forget_cluster
-        )
+        revision = revision_with_secrets(before, draft, fetchers)
+        revision = replace(revision, forget_cluster=self.forget_cluster)
         assert revision.after
         blockers = [
             f"the new {each.key} is not here: set {each.variable}, or run this at a terminal"
             for each in secrets
             if not (_known_secret(invocation, self.name, each) or invocation.ask_secret)
         ]
-        warnings = _dropped(before, kept, self.values)
+        preflight = Preflight(tuple(blockers), tuple(_dropped(before, kept, self.values)))
         verb = "changed" if before else "created"
         sentence = f"The context {self.name} is {verb}"
         if draft.policy.guarded and (
@@ -87,23 +82,16 @@ class SetContext(Request, tag="ctx set", frozen=True):
             sentence += ". So that it guards every address of its cluster, run: "
             sentence += f"mqgov ctx test {self.name}"
         item = context_item(revision.after, current=config.current == self.name)
-        return plan_revisions(
-            invocation,
-            self,
-            [revision],
-            f"The context {self.name} will be {verb}",
-            Applied(sentence, "ContextItem", item),
-            Preflight(blockers=tuple(blockers), warnings=tuple(warnings)),
-        )
+        summary = f"The context {self.name} will be {verb}"
+        done = Applied(sentence, "ContextItem", item)
+        return plan_revisions(invocation, self, [revision], summary, done, preflight)
 
     def _check_keys(self) -> None:
         """Refuses an unknown key or a secret, since a saved plan may have been written by hand."""
         backend_spec(self.backend)
         secret = settings.secret_settings(self.backend)
-        keys = {
-            *serialization.KEYS_OF_EVERY_CONTEXT,
-            *(s.key for s in settings.settings_of(self.backend)),
-        }
+        keys = {each.key for each in settings.settings_of(self.backend)}
+        keys.update(serialization.KEYS_OF_EVERY_CONTEXT)
         if (
             self.values.keys() - (keys - {"backend", "roles"})
             or set(self.secrets) - secret.keys()
@@ -133,9 +121,7 @@ class SetContext(Request, tag="ctx set", frozen=True):
 
     def _renewed(self, kept: dict[str, object]) -> list[str]:
         """The secrets that this change gives. Naming a path in Vault gives those that lie there."""
-        in_vault = [
-            key for key, value in kept.items() if secret_store.store_named_by(value) == VAULT
-        ]
+        in_vault = [key for key in kept if secret_store.store_named_by(kept[key]) == VAULT]
         return [*self.secrets, *(in_vault if self.values.get("vaultPath") else ())]
 
     def _draft(self, kept: dict[str, object], source: Path) -> Context:

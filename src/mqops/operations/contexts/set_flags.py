@@ -11,8 +11,7 @@ from mqops.brokers.backend import Setting, SettingValue, plugin_error
 from mqops.brokers.registry import BUILT_IN_BACKENDS, backend_names, backend_spec
 from mqops.contexts.serialization import KEYS_OF_EVERY_CONTEXT
 from mqops.contexts.settings import COMMON_SETTINGS, connection_settings, parse_value, settings_of
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, FlagParameter
+from mqops.engine.verbs import Flag, FlagParameter, Terminal
 from mqops.support import files
 from mqops.support.errors import NotSupportedError, UsageError
 

@@ -2,14 +2,13 @@
 
 import time
 
+from mqops.brokers.model import ClusterIdentity
 from mqops.contexts import clusters
 from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
 from mqops.engine.results import JsonResult
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Verb
-from mqops.governance.risk import R0
+from mqops.engine.verbs import R0, Terminal, Verb
 from mqops.operations.contexts.flags import OptionalName
 from mqops.support.times import format_duration
 
@@ -17,8 +16,6 @@ CTX_TEST = Verb("ctx test", R0, event="ctx.test", local=True, example="dev")
 
 
 class ContextTestResult(JsonResult, frozen=True):
-    """The cluster that answered, and the contexts that guard it."""
-
     name: str
     backend: str
     ok: bool
@@ -29,18 +26,25 @@ class ContextTestResult(JsonResult, frozen=True):
     guarded_by: tuple[str, ...] = ()
 
 
+def connect(invocation: Invocation) -> tuple[ClusterIdentity, str]:
+    """Logs in to the context's own cluster. Says which answered, and how long that took."""
+    cluster = invocation.cluster
+    _ = cluster.backend
+    started = time.monotonic()
+    identity = cluster.identity
+    latency = format_duration(time.monotonic() - started)
+    _ = cluster.guards
+    clusters.check_same_cluster(invocation.store, cluster.context, identity)
+    return identity, latency
+
+
 def try_context(invocation: Invocation) -> ContextTestResult:
-    """Connects and logs in."""
     with audited_read(invocation, CTX_TEST, invocation.options.context or "") as audit:
         cluster = invocation.cluster
-        audit.resource = cluster.context.name
-        _ = cluster.backend
-        started = time.monotonic()
-        identity = cluster.identity
-        latency = format_duration(time.monotonic() - started)
-        guards = tuple(guard.name for guard in cluster.guards)
-        clusters.check_same_cluster(invocation.store, cluster.context, identity)
         name, backend = cluster.context.name, cluster.context.backend
+        audit.resource = name
+        identity, latency = connect(invocation)
+        guards = tuple(guard.name for guard in cluster.guards)
         return ContextTestResult(
             name, backend, True, latency, identity.id, identity.version, identity.nodes, guards
         )

@@ -2,10 +2,8 @@
 
 from mqops.contexts.model import SANDBOX
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, WriteTarget
-from mqops.engine.verbs import Verb
-from mqops.governance.plans import Effect
-from mqops.governance.risk import R0, Action
+from mqops.engine.plan import Applied, Effect, Plan, Request, WriteTarget
+from mqops.engine.verbs import R0, Verb
 from mqops.operations.contexts.flags import STORED_ONLY, ContextName
 
 CTX_USE = Verb("ctx use", R0, event="ctx.use", local=True, refuses=STORED_ONLY, example="dev")
@@ -15,10 +13,8 @@ CTX_USE = Verb("ctx use", R0, event="ctx.use", local=True, refuses=STORED_ONLY, 
 class UseContext(Request, tag="ctx use", frozen=True):
     """Choose the context for the commands that follow."""
 
+    verb = CTX_USE
     name: ContextName
-
-    def subject(self) -> tuple[Action, str]:
-        return CTX_USE, self.name
 
     def plan(self, invocation: Invocation) -> Plan:
         config = invocation.store.read()
@@ -27,11 +23,9 @@ class UseContext(Request, tag="ctx use", frozen=True):
         def apply() -> Applied:
             with invocation.store.editing() as present:
                 present.current = present.named(self.name).name if context else SANDBOX
-            return Applied(
-                f"The current context is {self.name}", "ContextItem", {"current": self.name}
-            )
+            sentence = f"The current context is {self.name}"
+            return Applied(sentence, "ContextItem", {"current": self.name})
 
-        effect = Effect(
-            f"The current context will be {self.name}", facts={"file": str(config.path)}
-        )
+        summary = f"The current context will be {self.name}"
+        effect = Effect(summary, facts={"file": str(config.path)})
         return Plan(self, effect, [WriteTarget.local(CTX_USE, [], context)], apply)

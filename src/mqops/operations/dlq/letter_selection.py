@@ -6,16 +6,9 @@ import hashlib
 import itertools
 from collections.abc import Callable, Generator, Sequence
 
+from mqops.brokers import model
 from mqops.brokers.capabilities import DeadLetterRemover, DlqReader
-from mqops.brokers.model import (
-    Count,
-    DeadLetter,
-    Dlq,
-    Message,
-    PartitionId,
-    PurgeCounts,
-    PurgeRange,
-)
+from mqops.brokers.model import Count, DeadLetter, Dlq, Message, PartitionId, PurgeRange
 from mqops.engine.cluster import ClusterHandle
 from mqops.operations.dlq.filters import LetterFilter
 from mqops.operations.shared.accounting import accounting
@@ -62,7 +55,7 @@ class LetterSelection:
         with contextlib.closing(self._letters()) as letters:
             yield from (letter.message for letter in filter(self._chooser(), letters))
 
-    def remove(self) -> PurgeCounts:
+    def remove(self) -> model.PurgeCounts:
         remover = self._cluster.use(DeadLetterRemover, "remove single dead letters")
         total, removed = self.tally.count, BodyTally()
 
@@ -81,7 +74,7 @@ class LetterSelection:
                 with contextlib.closing(letters):
                     for letter in itertools.islice(letters, total):
                         removed.add(letter.message)
-        return PurgeCounts(Count(total))
+        return model.PurgeCounts(Count(total))
 
     def _chooser(self) -> Callable[[DeadLetter], bool]:
         """Says yes once to each chosen letter, and so never to one that arrived since."""

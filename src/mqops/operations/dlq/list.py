@@ -6,9 +6,7 @@ from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import matches
 from mqops.engine.results import Coordinate, JsonResult, Listing, count_text, listing
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Verb
-from mqops.governance.risk import R0
+from mqops.engine.verbs import R0, Terminal, Verb
 from mqops.operations.dlq.filters import SourceGroup, SourceTopic
 from mqops.operations.shared import flags
 
@@ -27,17 +25,18 @@ class DlqDescription(JsonResult, frozen=True):
 
 
 def _text(result: Listing[DlqDescription], terminal: Terminal) -> str:
-    rows = (
-        (
-            q.coordinate.topic,
-            q.source_topic,
-            q.consumer_group,
-            q.native_model,
-            count_text(Count(q.messages, q.accuracy)),
+    def row(dlq: DlqDescription) -> tuple[object, ...]:
+        messages = count_text(Count(dlq.messages, dlq.accuracy))
+        return (
+            dlq.coordinate.topic,
+            dlq.source_topic,
+            dlq.consumer_group,
+            dlq.native_model,
+            messages,
         )
-        for q in result.items
-    )
-    return terminal.rows(("DLQ", "SOURCE", "GROUP", "NATIVE MODEL", "MESSAGES"), rows)
+
+    headers = "DLQ", "SOURCE", "GROUP", "NATIVE MODEL", "MESSAGES"
+    return terminal.rows(headers, map(row, result.items))
 
 
 @DLQ_LIST.read("DLQList", _text, method="dlqs")
@@ -52,25 +51,15 @@ def list_dlqs(
         cluster = invocation.cluster
         found = cluster.use(DlqLister, "list dead-letter queues").list_dlqs()
         canonical = cluster.topics.canonical_name
-        wanted = [
-            dlq
-            for dlq in sorted(found, key=lambda dlq: (dlq.name, dlq.source or "", dlq.group or ""))
-            if matches(dlq.name, pattern)
-            and (not group or group == dlq.group)
-            and (
-                not topic
-                or canonical(topic) in map(canonical, filter(None, (dlq.name, dlq.source)))
-            )
-        ]
-        items = [
-            DlqDescription(
-                cluster.coordinate(dlq.name),
-                dlq.native_model,
-                dlq.messages.accuracy,
-                dlq.messages.value,
-                dlq.source,
-                dlq.group,
-            )
-            for dlq in (cluster.with_trusted_accuracy(each, each.name) for each in wanted)
-        ]
-        return listing(items, cluster.target, cluster.take_warnings())
+        items = []
+        for dlq in sorted(found, key=lambda dlq: (dlq.name, dlq.source or "", dlq.group or "")):
+            topics = map(canonical, filter(None, (dlq.name, dlq.source)))
+            if not matches(dlq.name, pattern) or (group and group != dlq.group):
+                continue
+            if not topic or canonical(topic) in topics:
+                held = cluster.with_trusted_accuracy(dlq.messages, dlq.name)
+                place = cluster.coordinate(dlq.name), dlq.native_model
+                items.append(
+                    DlqDescription(*place, held.accuracy, held.value, dlq.source, dlq.group)
+                )
+        return listing(items, **cluster.result_fields())

@@ -12,17 +12,10 @@ from mqops.engine.approval import authorize_reveal
 from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import ClusterResult, Coordinate, JsonResult, amount
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
+from mqops.engine.verbs import R0, Flag, Terminal, Verb
 from mqops.governance.policy import Approvals
-from mqops.governance.risk import R0
-from mqops.operations.dlq.filters import (
-    DEFAULT_SUMMARY_SIZE,
-    MAX_SCAN,
-    DlqName,
-    SourceGroup,
-    SourceTopic,
-)
+from mqops.operations.dlq import filters
+from mqops.operations.dlq.filters import DEFAULT_SUMMARY_SIZE, MAX_SCAN
 from mqops.operations.shared import flags
 from mqops.operations.shared.dlqs import resolve_dlq
 from mqops.operations.shared.message_text import messages_text
@@ -30,6 +23,9 @@ from mqops.operations.shared.message_views import MessageView, MessageViewer
 from mqops.operations.shared.reading import WHOLE_TOPIC, Window, check_batch
 
 DLQ_PEEK = Verb("dlq peek", R0, needs=DlqReader, example="dead-letters --count 5")
+_SUMMARIZE = Flag(
+    "--summarize", "Sum up this many by reason and origin (1,000).", at_least=0, at_most=MAX_SCAN
+)
 
 
 class CauseCount(JsonResult, frozen=True):
@@ -93,9 +89,7 @@ def peek_dlq(
                 if len(views) == count and number >= summarize:
                     break
                 if number == limit:
-                    cluster.backend.warnings.append(
-                        f"only the first {limit:,} letters were searched"
-                    )
+                    cluster.warn(f"only the first {limit:,} letters were searched")
         audit.diff = f"count={len(views)}"
         return DlqPeekResult(
             cluster.coordinate(dlq.topic.name),
@@ -106,8 +100,7 @@ def peek_dlq(
             total.accuracy,
             causes.total(),
             [CauseCount(*cause, number) for cause, number in causes.most_common()],
-            target=cluster.target,
-            warnings=cluster.take_warnings(),
+            **cluster.result_fields(),
         )
 
 
@@ -119,21 +112,13 @@ def _lies_after(letter: DeadLetter, starts: dict[PartitionId, int]) -> bool:
 @DLQ_PEEK.command()
 def _command(
     terminal: Terminal,
-    name: DlqName,
-    topic: SourceTopic = None,
-    group: SourceGroup = None,
+    name: filters.DlqName,
+    topic: filters.SourceTopic = None,
+    group: filters.SourceGroup = None,
     partitions: flags.Partitions = (),
     offset: flags.Offset = None,
     count: Annotated[int, flags.COUNT] = 1,
-    summarize: Annotated[
-        int,
-        Flag(
-            "--summarize",
-            "Sum up this many by reason and origin (1,000).",
-            at_least=0,
-            at_most=MAX_SCAN,
-        ),
-    ] = DEFAULT_SUMMARY_SIZE,
+    summarize: Annotated[int, _SUMMARIZE] = DEFAULT_SUMMARY_SIZE,
     reveal: flags.Reveal = False,
 ) -> None:
     """Show dead letters, and sum them up by reason and origin."""

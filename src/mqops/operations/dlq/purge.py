@@ -2,32 +2,23 @@
 
 import contextlib
 import shlex
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
 
 from msgspec import structs
 
 from mqops.brokers import capabilities as can
-from mqops.brokers.model import Count, Dlq, Message, PurgePreview, PurgeRange, Span
+from mqops.brokers.model import Count, Dlq, Message, PurgeCounts, PurgePreview, PurgeRange, Span
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Plan, Request
 from mqops.engine.results import Coordinate
-from mqops.engine.verbs import Verb
-from mqops.governance.risk import R3, Action
-from mqops.operations.dlq.filters import (
-    DeadReason,
-    DlqName,
-    LetterFilter,
-    LetterKey,
-    SourceGroup,
-    SourceTopic,
-    refuse_note_as_filter,
-    whose_letters,
-)
+from mqops.engine.verbs import R3, Verb
+from mqops.operations.dlq import filters
+from mqops.operations.dlq.filters import LetterFilter, refuse_note_as_filter, whose_letters
 from mqops.operations.dlq.letter_selection import LetterSelection
 from mqops.operations.shared import flags
-from mqops.operations.shared.backup import Backup
+from mqops.operations.shared.backup import Backup, Reading
 from mqops.operations.shared.dlqs import require_dlq
 from mqops.operations.shared.message_views import sha256
 from mqops.operations.shared.purging import Purge, PurgeResult, spans_of, unread_by_group
@@ -35,26 +26,18 @@ from mqops.operations.shared.reading import EVERYTHING
 from mqops.support.errors import NotSupportedError, UsageError
 
 DLQ_PURGE = Verb(
-    "dlq purge",
-    R3,
-    "allow-topic-purge",
-    needs=can.DlqPurger,
-    example="dead-letters --dry-run",
+    "dlq purge", R3, "allow-topic-purge", needs=can.DlqPurger, example="dead-letters --dry-run"
 )
 
 
 class DlqPurgeResult(PurgeResult, frozen=True, kw_only=True):
-    """What a purge of a DLQ took, or would take."""
-
     dlq: Coordinate
 
 
 class PurgeDlq(Request, frozen=True, tag="dlq purge"):
-    """Removes dead letters.
+    """Removes dead letters. With a `reason` or a `key_sha256`, only the letters that match go."""
 
-    With a `reason` or a `key_sha256`, only the letters that match go.
-    """
-
+    verb = DLQ_PURGE
     dlq: str
     source: str | None = None
     group: str | None = None
@@ -62,9 +45,6 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
     cuts: tuple[PurgeRange, ...] | None = None
     reason: str | None = None
     key_sha256: str | None = None
-
-    def subject(self) -> tuple[Action, str]:
-        return DLQ_PURGE, self.dlq
 
     def plan(self, invocation: Invocation) -> Plan:
         cluster, exact = invocation.cluster, invocation.options.exact
@@ -81,27 +61,11 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
                 raise
             return self._plan_some(invocation, dlq, wanted)
         if self.cuts is not None and preview.bounded:
-            preview = structs.replace(
-                preview, cuts=_without_new_arrivals(cluster, dlq, preview.cuts, self.cuts)
-            )
-        backup = Backup.planned(invocation, dlq.topic, self.backup)
-        purge = Purge(
-            cluster,
-            dlq.topic,
-            preview,
-            unread_by_group(invocation, dlq.topic, spans_of(dlq.topic, preview)),
-            backup,
-            kind="DLQPurgeResult",
-            result=partial(DlqPurgeResult, dlq=cluster.coordinate(dlq.topic.name)),
-            save=lambda into, total: into.of_messages(
-                partial(_letters_to_purge, cluster, dlq, preview, total), total
-            ),
-            remove=lambda: purger.purge_dlq(dlq, preview.cuts),
-            whose=whose_letters(dlq),
-            of_pointers=dlq.holds_pointers,
-        )
-        name = backup.name if backup else None
-        return purge.plan(structs.replace(self, backup=name, cuts=preview.cuts))
+            cuts = _without_new_arrivals(cluster, dlq, preview.cuts, self.cuts)
+            preview = structs.replace(preview, cuts=cuts)
+        letters = partial(_letters_to_purge, cluster, dlq, preview)
+        remove = partial(purger.purge_dlq, dlq, preview.cuts)
+        return self._plan(invocation, dlq, preview, letters, remove, {})
 
     def _plan_some(self, invocation: Invocation, dlq: Dlq, wanted: LetterFilter) -> Plan:
         cluster, whose = invocation.cluster, f"{whose_letters(dlq)}{wanted}"
@@ -112,23 +76,36 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
                 suggestion=f"Look at them with: mqgov dlq peek {shlex.quote(dlq.topic.name)}",
             )
         chosen = LetterSelection(cluster, dlq, wanted, self.cuts)
+        preview = PurgePreview(chosen.cuts())
+        facts = {"bodies sha256": str(chosen.tally.fingerprint.body_sha256)}
+        return self._plan(invocation, dlq, preview, chosen.messages, chosen.remove, facts)
+
+    def _plan(
+        self,
+        invocation: Invocation,
+        dlq: Dlq,
+        preview: PurgePreview,
+        letters: Reading,
+        remove: Callable[[], PurgeCounts],
+        facts: dict[str, str],
+    ) -> Plan:
         backup = Backup.planned(invocation, dlq.topic, self.backup)
         purge = Purge(
-            cluster,
+            invocation.cluster,
             dlq.topic,
-            PurgePreview(chosen.cuts()),
-            {},
+            preview,
+            unread_by_group(invocation, dlq.topic, spans_of(dlq.topic, preview)),
             backup,
             kind="DLQPurgeResult",
-            result=partial(DlqPurgeResult, dlq=cluster.coordinate(dlq.topic.name)),
-            save=lambda into, total: into.of_messages(chosen.messages, total),
-            remove=chosen.remove,
-            whose=whose,
+            result=partial(DlqPurgeResult, dlq=invocation.cluster.coordinate(dlq.topic.name)),
+            save=lambda into, total: into.of_messages(letters, total),
+            remove=remove,
+            whose=f"{whose_letters(dlq)}{LetterFilter(self.reason, self.key_sha256)}",
             of_pointers=dlq.holds_pointers,
-            facts={"bodies sha256": str(chosen.tally.fingerprint.body_sha256)},
+            facts=facts,
         )
         name = backup.name if backup else None
-        return purge.plan(structs.replace(self, backup=name, cuts=chosen.cuts()))
+        return purge.plan(structs.replace(self, backup=name, cuts=preview.cuts))
 
 
 def _without_new_arrivals(
@@ -149,8 +126,9 @@ def _without_new_arrivals(
 
 
 def _letters_to_purge(
-    cluster: ClusterHandle, dlq: Dlq, preview: PurgePreview, total: Count
+    cluster: ClusterHandle, dlq: Dlq, preview: PurgePreview
 ) -> Generator[Message, None, None]:
+    total = Count.total(cut.count for cut in preview.cuts)
     ends = {cut.partition: cut.end for cut in preview.cuts}
     limit = EVERYTHING if preview.bounded or total.value is None else total.value
     letters = cluster.use(can.DlqReader, "read dead letters").dead_letters(dlq, limit)
@@ -163,11 +141,11 @@ def _letters_to_purge(
 
 @DLQ_PURGE.write
 def purge_dlq(
-    dlq: DlqName,
-    topic: SourceTopic = None,
-    group: SourceGroup = None,
-    key: LetterKey = None,
-    dead_reason: DeadReason = None,
+    dlq: filters.DlqName,
+    topic: filters.SourceTopic = None,
+    group: filters.SourceGroup = None,
+    key: filters.LetterKey = None,
+    dead_reason: filters.DeadReason = None,
     backup: flags.BackupFile = None,
 ) -> PurgeDlq:
     """Remove dead letters: all, or those that match."""

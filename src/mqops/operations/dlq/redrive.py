@@ -9,34 +9,17 @@ from typing import Annotated
 
 from msgspec import structs
 
-from mqops.brokers.capabilities import (
-    DeadLetterChecker,
-    DeadLetterCopier,
-    DlqReader,
-    RedriveJob,
-    Redriver,
-)
+from mqops.brokers import capabilities as can
 from mqops.brokers.model import Count, DeadLetter, Dlq, Message, Preflight, Span, Topic
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
-from mqops.engine.plan import Applied, Plan, Request, WriteTarget
+from mqops.engine.plan import Applied, Effect, Plan, Request, WriteTarget, blocks, warns
 from mqops.engine.results import Coordinate, Fingerprint, Impact, JsonResult
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.plans import Effect
-from mqops.governance.risk import R3, Action
-from mqops.operations.dlq.filters import (
-    MAX_SCAN,
-    DeadReason,
-    DlqName,
-    LetterFilter,
-    LetterKey,
-    SourceGroup,
-    SourceTopic,
-    refuse_note_as_filter,
-    whose_letters,
-)
-from mqops.operations.shared import flags
+from mqops.engine.verbs import R3, Action, Flag, Verb
+from mqops.operations.dlq import filters
+from mqops.operations.dlq.filters import MAX_SCAN, LetterFilter, refuse_note_as_filter
+from mqops.operations.shared import flags, remainder
 from mqops.operations.shared.accounting import accounting
 from mqops.operations.shared.delivery import FitCheck
 from mqops.operations.shared.dlqs import require_dlq
@@ -44,15 +27,8 @@ from mqops.operations.shared.extents import Extents, impacts
 from mqops.operations.shared.message_views import BodyTally, sha256
 from mqops.operations.shared.positions import impact, incarnation_fact
 from mqops.operations.shared.reading import EVERYTHING
-from mqops.operations.shared.remainder import Remaining, count_minus, remaining, remaining_notes
 from mqops.operations.shared.safe_copy import CapacityForecast, copy_safely
-from mqops.support.errors import (
-    ConflictError,
-    NotFoundError,
-    NotSupportedError,
-    PartialFailureError,
-    UsageError,
-)
+from mqops.support import errors
 from mqops.support.partial_writes import counted
 from mqops.support.text import join_words, plural
 
@@ -60,16 +36,18 @@ DLQ_REDRIVE = Verb(
     "dlq redrive",
     R3,
     "allow-internal-produce",
-    needs=Redriver,
+    needs=can.Redriver,
     example="dead-letters --to-origin --dry-run",
 )
 
+_TARGET = Flag("--target", "The live topic to move them to.", metavar="TOPIC", default=None)
+_TO_ORIGIN = Flag(
+    "--to-origin", "Move each to the topic that it came from.", default=False, for_agents=False
+)
 _BATCH = 100
 
 
 class RedriveDestination(JsonResult, frozen=True):
-    """A topic, and how many letters go to it."""
-
     coordinate: Coordinate
     count: int
 
@@ -84,7 +62,7 @@ class DlqRedriveResult(JsonResult, frozen=True):
     accuracy: str
     fingerprint: Fingerprint
     destination: Coordinate | None = None
-    remaining: Remaining | None = None
+    remaining: remainder.Remaining | None = None
 
 
 @dataclass
@@ -107,8 +85,8 @@ class _TargetCheck:
 
     def __init__(self, cluster: ClusterHandle, topic: Topic) -> None:
         self._topic = topic
-        self._checker = cluster.optional(DeadLetterChecker)
-        self._copier = cluster.optional(DeadLetterCopier)
+        self._checker = cluster.optional(can.DeadLetterChecker)
+        self._copier = cluster.optional(can.DeadLetterCopier)
         self._inspection = FitCheck(cluster, topic, None)
         self._forecast = CapacityForecast(cluster, topic)
 
@@ -161,7 +139,7 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         if self.target is not None:
             check_name(self.target, "target")
         if self.count < 0 or not (self.rate is None or self.rate > 0):
-            raise UsageError(
+            raise errors.UsageError(
                 "a redrive takes no negative count, and only a rate above 0",
                 suggestion="Say how many letters to move, and leave the rate out for no limit.",
             )
@@ -169,9 +147,9 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
     def plan(self, invocation: Invocation) -> Plan:
         self._check_values()
         cluster = invocation.cluster
-        redriver = cluster.use(Redriver, "redrive dead letters")
+        redriver = cluster.use(can.Redriver, "redrive dead letters")
         if self._filter and not redriver.selective:
-            raise NotSupportedError(
+            raise errors.NotSupportedError(
                 f"the {cluster.context.backend} backend cannot move single dead letters",
                 cause="its DLQ is a log, which can only be taken from the front",
                 suggestion="Find them with 'message search', and copy them with 'message mirror'.",
@@ -181,16 +159,16 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         targets = {self.target: _live_topic(cluster, dlq, self.target)} if self.target else {}
         chosen = self._select(cluster, dlq, redriver.selective)
         targets |= {name: _origin(cluster, dlq, name) for name in chosen.targets.keys() - targets}
+        names = sorted(targets)
         total, counts = chosen.targets.total(), chosen.extents.counts()
         unseen = [impact(cluster, 0, None, None, Count(total))] * bool(total)
         spans = None if dlq.topic.partitions is None else tuple(counts)
-        left = remaining(self._beyond(cluster, dlq, total), total, "--count", "dead letter")
+        left = remainder.remaining(
+            self._beyond(cluster, dlq, total), total, "--count", "dead letter"
+        )
 
         def result(tally: BodyTally) -> DlqRedriveResult:
-            places = [
-                RedriveDestination(cluster.coordinate(n), chosen.targets[n])
-                for n in sorted(targets)
-            ]
+            places = [RedriveDestination(cluster.coordinate(n), chosen.targets[n]) for n in names]
             return DlqRedriveResult(
                 cluster.coordinate(dlq.topic.name),
                 places,
@@ -204,30 +182,24 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
 
         def apply() -> Applied:
             moved = self._move(invocation, dlq, targets, spans, total) if total else BodyTally()
+            sentence = f"Moved {plural(total, 'dead letter')} from {dlq.topic.name}{where}"
+            diff = f"redrive count={total} bodySha256={moved.fingerprint.body_sha256}"
             return Applied(
-                f"Moved {plural(total, 'dead letter')} from {dlq.topic.name}{where}"
-                + "".join(f"; {note}" for note in remaining_notes(left)),
-                "DLQRedriveResult",
-                result(moved),
-                f"redrive count={total} bodySha256={moved.fingerprint.body_sha256}",
+                remainder.with_remaining(sentence, left), "DLQRedriveResult", result(moved), diff
             )
 
-        where = f" to {join_words(sorted(targets))}" if targets else ""
+        where = f" to {join_words(names)}" if targets else ""
         facts = {"bodies sha256": str(chosen.tally.fingerprint.body_sha256)}
-        for topic in (dlq.topic, *(targets[name] for name in sorted(targets))):
-            facts |= incarnation_fact(topic)
-        which = f"{whose_letters(dlq)}{self._filter}"
+        facts |= incarnation_fact(dlq.topic, *(targets[name] for name in names))
+        which = f"{filters.whose_letters(dlq)}{self._filter}"
+        summary = f"{plural(total, 'dead letter')}{which} will move from {dlq.topic.name}{where}"
+        rows = tuple((name, f"{count:,}") for name, count in sorted(chosen.targets.items()))
         return Plan(
             structs.replace(self, spans=spans, count=total),
-            Effect(
-                f"{plural(total, 'dead letter')}{which} will move from {dlq.topic.name}{where}",
-                ("TARGET", "MESSAGES"),
-                tuple((name, f"{count:,}") for name, count in sorted(chosen.targets.items())),
-                facts,
-            ),
+            Effect(summary, ("TARGET", "MESSAGES"), rows, facts),
             [WriteTarget.on(cluster, DLQ_REDRIVE, [dlq.topic, *targets.values()])],
             apply,
-            Preflight(warnings=remaining_notes(left))
+            warns(*remainder.remaining_notes(left))
             + chosen.preflight
             + redriver.check_redrive(dlq, list(targets.values()))
             + cluster.unknown_features.block_removal([dlq.topic.name, *targets]),
@@ -236,19 +208,20 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
 
     def _beyond(self, cluster: ClusterHandle, dlq: Dlq, taken: int) -> Count:
         """The letters that match too, but that `count` leaves in the DLQ."""
-        reader = cluster.use(DlqReader, "read dead-letter queues")
+        reader = cluster.use(can.DlqReader, "read dead-letter queues")
         if taken < self.count or not taken:
             return Count(0)
         if not self._filter:
-            return count_minus(Count.total(reader.count_dead_letters(dlq, False).values()), taken)
+            return remainder.count_minus(
+                Count.total(reader.count_dead_letters(dlq, False).values()), taken
+            )
         with contextlib.closing(reader.dead_letters(dlq, MAX_SCAN)) as letters:
             found = collections.Counter(bool(self._destination(letter)) for letter in letters)
-        return count_minus(
-            Count(found[True], "lower-bound" if found.total() == MAX_SCAN else "exact"), taken
-        )
+        matching = Count(found[True], "lower-bound" if found.total() == MAX_SCAN else "exact")
+        return remainder.count_minus(matching, taken)
 
     def _select(self, cluster: ClusterHandle, dlq: Dlq, selective: bool) -> _Selection:
-        reader, chosen = cluster.use(DlqReader, "read dead-letter queues"), _Selection()
+        reader, chosen = cluster.use(can.DlqReader, "read dead-letter queues"), _Selection()
         if self.count == 0:
             return chosen
         ends = None if self.spans is None else {span.partition: span.end for span in self.spans}
@@ -265,7 +238,7 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
                             check_of(target).add(letter)
                     if chosen.tally.count == self.count:
                         break
-        except NotSupportedError:
+        except errors.NotSupportedError:
             if self._filter or self.target is None:
                 raise
             # Looking would harm this queue, but moving its first letters needs only their number.
@@ -284,7 +257,7 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         elif self.target is None and letter.origin is None:
             nameless = "some letters do not say where they came from"
             stay, stop = f"{nameless}, and will stay", f"{nameless}: name a --target"
-            chosen.preflight += Preflight(warnings=(stay,)) if selective else Preflight((stop,))
+            chosen.preflight += warns(stay) if selective else blocks(stop)
 
     def _move(
         self,
@@ -294,32 +267,29 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         spans: tuple[Span, ...] | None,
         total: int,
     ) -> BodyTally:
-        redriver = invocation.cluster.use(Redriver, "redrive dead letters")
+        redriver = invocation.cluster.use(can.Redriver, "redrive dead letters")
         moved, started, routed = BodyTally(), time.monotonic(), 0
 
         def target_of(letter: DeadLetter) -> Topic | None:
             nonlocal routed
             topic = targets.get(self._destination(letter) or "")
             if topic is None and not redriver.selective:
-                raise ConflictError("the DLQ holds a letter that was not planned")
+                raise errors.ConflictError("the DLQ holds a letter that was not planned")
             if topic is not None and self.rate:
                 time.sleep(max(0, started + routed / self.rate - time.monotonic()))
                 routed += 1
             return topic
 
         batch = _BATCH if self.rate is None else max(1, min(_BATCH, int(self.rate / 5)))
-        job = RedriveJob(
-            spans, total, batch, target_of, functools.partial(copy_safely, invocation.cluster)
-        )
-        letters = redriver.redrive(dlq, job)
+        copy = functools.partial(copy_safely, invocation.cluster)
+        letters = redriver.redrive(dlq, can.RedriveJob(spans, total, batch, target_of, copy))
 
-        def failure(cause: str | None) -> PartialFailureError:
+        def failure(cause: str | None) -> errors.PartialFailureError:
             left = total - moved.count
-            copied = counted(
-                min(batch, left) if cause else 0, "letter", "copied, but still in the DLQ"
-            )
+            under_way = min(batch, left) if cause else 0
+            copied = counted(under_way, "letter", "copied, but still in the DLQ")
             cause = cause or "; ".join(invocation.cluster.take_warnings())
-            return PartialFailureError(
+            return errors.PartialFailureError(
                 f"{moved.count:,} of {plural(total, 'dead letter')} were moved",
                 cause=cause or "the rest were no longer in the DLQ",
                 succeeded=counted(moved.count, "letter", "moved"),
@@ -342,7 +312,7 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
 def _origin(cluster: ClusterHandle, dlq: Dlq, name: str) -> Topic:
     try:
         return _live_topic(cluster, dlq, name)
-    except NotFoundError as error:
+    except errors.NotFoundError as error:
         error.suggestion = "Some letters came from it. Create it again, or name a --target."
         raise
 
@@ -350,7 +320,7 @@ def _origin(cluster: ClusterHandle, dlq: Dlq, name: str) -> Topic:
 def _live_topic(cluster: ClusterHandle, dlq: Dlq, name: str) -> Topic:
     canonical = cluster.topics.canonical_name
     if not dlq.inside_its_topic and canonical(name) == canonical(dlq.topic.name):
-        raise UsageError(
+        raise errors.UsageError(
             f"{name} cannot be redriven into itself", suggestion="Name a live topic as --target."
         )
     return cluster.topic(name)
@@ -358,31 +328,22 @@ def _live_topic(cluster: ClusterHandle, dlq: Dlq, name: str) -> Topic:
 
 @DLQ_REDRIVE.write
 def redrive_dlq(
-    dlq: DlqName,
-    target: Annotated[
-        str | None,
-        Flag("--target", "The live topic to move them to.", metavar="TOPIC", default=None),
-    ],
-    to_origin: Annotated[
-        bool | None,
-        Flag(
-            "--to-origin",
-            "Move each to the topic that it came from.",
-            default=False,
-            for_agents=False,
-        ),
-    ] = None,
-    topic: SourceTopic = None,
-    group: SourceGroup = None,
+    dlq: filters.DlqName,
+    target: Annotated[str | None, _TARGET],
+    to_origin: Annotated[bool | None, _TO_ORIGIN] = None,
+    topic: filters.SourceTopic = None,
+    group: filters.SourceGroup = None,
     count: Annotated[int, Flag("--count", "Move at most this many (100).", at_least=1)] = 100,
-    key: LetterKey = None,
-    dead_reason: DeadReason = None,
+    key: filters.LetterKey = None,
+    dead_reason: filters.DeadReason = None,
     rate: Annotated[
         float | None, Flag("--rate", "At most this many a second.", at_least=0.01, at_most=1e9)
     ] = None,
 ) -> RedriveDlq:
     """Move dead letters to a target, or else to their origins. A crash repeats some, at worst."""
     if bool(target) == to_origin:  # an agent has no such flag, and asks for the origin with null
-        raise UsageError("say where the letters go", suggestion="Give --target or --to-origin.")
+        raise errors.UsageError(
+            "say where the letters go", suggestion="Give --target or --to-origin."
+        )
     key_sha256 = sha256(flags.bytes_of(key))
     return RedriveDlq(dlq, target, topic, group, count, key_sha256, dead_reason, rate)

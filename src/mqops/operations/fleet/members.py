@@ -10,16 +10,14 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeVar
 
 from mqops.contexts.credentials import ENCRYPTED_FILE
-from mqops.contexts.credentials.secret_store import SecretStore, store_named_by
+from mqops.contexts.credentials.secret_store import store_named_by
 from mqops.contexts.model import SANDBOX
 from mqops.contexts.settings import values_of_kind
 from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import JsonResult, Listing, Target, listing
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag
-from mqops.governance.risk import Action
+from mqops.engine.verbs import Action, Flag, Terminal
 from mqops.operations.shared import flags
 from mqops.support.errors import MqopsError, PartialFailureError, UsageError
 from mqops.support.redaction import redact
@@ -114,7 +112,7 @@ def _chosen(invocation: Invocation, names: Sequence[str] | None) -> list[str]:
         )
     contexts = [config.named(name) for name in chosen if name != SANDBOX]
     # A question for the passphrase belongs to the main thread, where Ctrl-C can end it.
-    secrets = SecretStore(invocation.paths, invocation.options.timeout, invocation.ask_secret)
+    secrets = invocation.secret_store()
     for context in contexts if invocation.ask_secret else ():
         for setting, reference in values_of_kind(context, "secret"):
             if store_named_by(reference) == ENCRYPTED_FILE:
@@ -134,10 +132,8 @@ def ask_all(
     def visit(name: str) -> None:
         options = replace(invocation.options, context=name, backend=None, cluster="", namespace="")
         try:
-            with (
-                turns,
-                Invocation(options, invocation.notify, ask_secret=invocation.ask_secret) as member,
-            ):
+            member = Invocation(options, invocation.notify, ask_secret=invocation.ask_secret)
+            with turns, member:
                 rows[name] = row(member)
         except Exception as fault:
             faults.append(fault)

@@ -6,29 +6,16 @@ import msgspec
 
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Verb
-from mqops.governance.risk import R0
+from mqops.engine.verbs import R0, Terminal, Verb
 from mqops.operations.cluster.capabilities import capabilities_of
-from mqops.operations.fleet.members import (
-    BY_SELECTION,
-    Contexts,
-    Everything,
-    FleetMember,
-    Strict,
-    ask_all,
-    ask_member,
-    selected,
-    show_members,
-)
+from mqops.operations.fleet import members
+from mqops.operations.fleet.members import FleetMember, ask_all, ask_member, selected, show_members
 
-FLEET_STATUS = Verb("fleet status", R0, refuses=BY_SELECTION, example="--contexts sandbox")
+FLEET_STATUS = Verb("fleet status", R0, refuses=members.BY_SELECTION, example="--contexts sandbox")
 _FEATURES = ("supportsAcl", "supportsSchema")
 
 
 class MemberStatus(FleetMember, frozen=True, kw_only=True):
-    """A context's broker version, and what its backend can do."""
-
     version: str | None = None
     capabilities: dict[str, Any]
 
@@ -36,9 +23,9 @@ class MemberStatus(FleetMember, frozen=True, kw_only=True):
 @FLEET_STATUS.command()
 def _command(
     terminal: Terminal,
-    everything: Everything = False,
-    contexts: Contexts = None,
-    strict: Strict = False,
+    everything: members.Everything = False,
+    contexts: members.Contexts = None,
+    strict: members.Strict = False,
 ) -> None:
     """Show which contexts answer, and what each can do."""
     answer = ask_all(terminal.invocation, selected(everything, contexts), _status)

@@ -1,6 +1,7 @@
 """`group create`: creates a consumer group at a position."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated
 
@@ -11,11 +12,9 @@ from mqops.brokers.model import Count, Preflight, Seek, Span, Topic
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
-from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
+from mqops.engine.plan import Applied, Effect, Plan, Request, Undo, WriteTarget
 from mqops.engine.results import amount, may_be_some
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.plans import Effect
-from mqops.governance.risk import R2, Action
+from mqops.engine.verbs import R2, Flag, Verb
 from mqops.operations.groups.list import summarize_group
 from mqops.operations.groups.reset_offset import within_range
 from mqops.operations.shared import flags
@@ -24,7 +23,6 @@ from mqops.operations.shared.positions import (
     check_incarnation,
     incarnation_fact,
     non_empty,
-    offset_text,
     parse_past_position,
 )
 from mqops.support.errors import AlreadyExistsError, AuthError, NotFoundError, UsageError
@@ -32,10 +30,7 @@ from mqops.support.partial_writes import PartialWrite
 from mqops.support.text import join_words
 
 GROUP_CREATE = Verb(
-    "group create",
-    R2,
-    needs=GroupManager,
-    example="audit --topic orders --dry-run",
+    "group create", R2, needs=GroupManager, example="audit --topic orders --dry-run"
 )
 
 
@@ -48,19 +43,14 @@ class StartPosition(Struct, frozen=True):
 
 
 class CreateGroup(Request, frozen=True, tag="group create"):
-    """Creates a group at a position.
+    """Creates a group. Once `starts` are resolved, they stand for `topic` and `position`."""
 
-    Once `starts` are resolved, they stand for `topic` and `position`.
-    """
-
+    verb = GROUP_CREATE
     group: str
     topic: str | None = None
     position: str = "earliest"
     starts: tuple[StartPosition, ...] | None = None
     definition: str | None = None
-
-    def subject(self) -> tuple[Action, str]:
-        return GROUP_CREATE, self.group
 
     def plan(self, invocation: Invocation) -> Plan:
         cluster, name = invocation.cluster, self.group
@@ -86,29 +76,15 @@ class CreateGroup(Request, frozen=True, tag="group create"):
                     manager.create_group(name, topic, start.seeks, self.definition)
             reader = cluster.use(GroupReader, "describe groups")
             created = reader.describe_group(name, topics[0] if len(topics) == 1 else None)
-            return Applied(
-                f"Created {name}{on_topics(topics)}",
-                "GroupDescription",
-                summarize_group(cluster, created),
-            )
+            result = summarize_group(cluster, created)
+            return Applied(f"Created {name}{on_topics(topics)}", "GroupDescription", result)
 
-        rows = tuple(
-            (topic.name, str(seek.partition), offset_text(cluster, seek.offset))
-            for topic, start in starts
-            for seek in start.seeks
-        )
-        facts = {key: value for topic in topics for key, value in incarnation_fact(topic).items()}
+        pinned = tuple(start for _, start in starts)
+        facts = incarnation_fact(*topics)
         facts |= {"settings": self.definition} if self.definition else {}
         return Plan(
-            CreateGroup(
-                name, starts=tuple(start for _, start in starts), definition=self.definition
-            ),
-            Effect(
-                f"{name} will be created{on_topics(topics)}",
-                ("TOPIC", "PARTITION", "AT"),
-                rows,
-                facts,
-            ),
+            CreateGroup(name, starts=pinned, definition=self.definition),
+            starts_effect(cluster, f"{name} will be created{on_topics(topics)}", pinned, facts),
             [WriteTarget.on(cluster, GROUP_CREATE, topics, [name])],
             apply,
             preflight,
@@ -142,13 +118,22 @@ class CreateGroup(Request, frozen=True, tag="group create"):
 
 def _passed_over(cluster: ClusterHandle, topic: Topic, start: StartPosition) -> list[Count]:
     firsts = {partition.id: partition.start for partition in topic.partitions or ()}
-    spans = non_empty(
-        [Span(each.partition, firsts[each.partition], each.offset or 0) for each in start.seeks]
-    )
+    spans = non_empty([Span(s.partition, firsts[s.partition], s.offset or 0) for s in start.seeks])
     try:
         return cluster.use(LogReader, "count messages").count(topic, spans, False) if spans else []
     except AuthError:  # creating a group needs no right to read
         return [Count.unknown()]
+
+
+def starts_effect(
+    cluster: ClusterHandle, summary: str, starts: Sequence[StartPosition], facts: dict[str, str]
+) -> Effect:
+    rows = tuple(
+        (start.topic, str(seek.partition), cluster.offset_text(seek.offset))
+        for start in starts
+        for seek in start.seeks
+    )
+    return Effect(summary, ("TOPIC", "PARTITION", "AT"), rows, facts)
 
 
 def on_topics(topics: list[Topic]) -> str:

@@ -8,14 +8,12 @@ from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
 from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
 from mqops.engine.results import DeleteResult, amount, may_be_some
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.plans import Effect
-from mqops.governance.risk import R2, Action
-from mqops.operations.groups.create import CreateGroup, StartPosition, on_topics
+from mqops.engine.verbs import R2, Flag, Verb
+from mqops.operations.groups.create import CreateGroup, StartPosition, on_topics, starts_effect
 from mqops.operations.groups.lag import progress_of
 from mqops.operations.groups.reset_offset import undo_of
 from mqops.operations.shared import flags
-from mqops.operations.shared.positions import incarnation_fact, offset_text
+from mqops.operations.shared.positions import incarnation_fact
 from mqops.support.errors import UsageError
 from mqops.support.text import join_words
 
@@ -26,11 +24,9 @@ GROUP_DELETE = Verb("group delete", R2, needs=GroupManager, example="billing --d
 class DeleteGroup(Request, frozen=True, tag="group delete"):
     """Delete a group and its positions."""
 
+    verb = GROUP_DELETE
     group: flags.GroupName
     topic: Annotated[str | None, Flag("--topic", "Only its part on this topic.")] = None
-
-    def subject(self) -> tuple[Action, str]:
-        return GROUP_DELETE, self.group
 
     def plan(self, invocation: Invocation) -> Plan:
         cluster, name = invocation.cluster, self.group
@@ -48,18 +44,12 @@ class DeleteGroup(Request, frozen=True, tag="group delete"):
             (each, [row for row in rows if row.position.offset is not None])
             for each, rows in by_topic
         ]
-        table = tuple(
-            (each.name, str(row.position.partition), offset_text(cluster, row.position.offset))
-            for each, rows in held
-            for row in rows
-        )
         preflight = manager.check_delete_group(group, topic)
         progress = [row for _, rows in held for row in rows]
         hidden = [Count.unknown()] * (group.may_hide_topics and topic is None)
         if may_be_some(unread := Count.total([*(row.lag for row in progress), *hidden])):
-            preflight += Preflight(
-                warnings=(f"{name} has {amount(unread)} left to read",), loses_unread=True
-            )
+            warning = f"{name} has {amount(unread)} left to read"
+            preflight += Preflight((), (warning,), loses_unread=True)
 
         def apply() -> Applied:
             manager.delete_group(name, topic)
@@ -77,20 +67,10 @@ class DeleteGroup(Request, frozen=True, tag="group delete"):
         if hidden and undo.request:
             note = "positions on topics that this login cannot see do not come back"
             undo = Undo("approximate", note, undo.request)
-        facts = {key: value for each in topics for key, value in incarnation_fact(each).items()}
-        return Plan(
-            DeleteGroup(name, topic_name),
-            Effect(
-                f"{name} will be deleted, with its position{on_topics(topics)}",
-                ("TOPIC", "PARTITION", "AT"),
-                table,
-                facts,
-            ),
-            [WriteTarget.on(cluster, GROUP_DELETE, topics, [name])],
-            apply,
-            preflight,
-            undo,
-        )
+        summary = f"{name} will be deleted, with its position{on_topics(topics)}"
+        effect = starts_effect(cluster, summary, starts, incarnation_fact(*topics))
+        target = WriteTarget.on(cluster, GROUP_DELETE, topics, [name])
+        return Plan(DeleteGroup(name, topic_name), effect, [target], apply, preflight, undo)
 
 
 def _only_topic(group: str, topics: tuple[str, ...]) -> str | None:

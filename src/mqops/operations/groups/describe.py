@@ -11,18 +11,18 @@ from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
 from mqops.engine.results import ClusterResult, GroupCoordinate, Impact, JsonResult, amount
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.risk import R0
+from mqops.engine.verbs import R0, Flag, Terminal, Verb
 from mqops.operations.groups.lag import GroupProgress, lag_of, lag_table, progress_of
 from mqops.operations.groups.movement import LONGEST_USUAL_PAUSE, Movement, watch_movement
 from mqops.operations.shared import flags
-from mqops.operations.shared.positions import offset_text
 from mqops.support import times
 from mqops.support.text import plural, printable
 
 GROUP_DESCRIBE = Verb("group describe", R0, needs=GroupReader, example="billing")
 
+_OBSERVE = flags.duration(
+    "--observe", "How long to watch a group that is behind (6s); 0 does not wait.", for_agents=False
+)
 # Longer than the five seconds between a Kafka consumer's automatic commits.
 DEFAULT_OBSERVATION = 6.0
 # A client that pulls, or assigns its own partitions, can read without showing as a member.
@@ -78,15 +78,11 @@ def _text(result: GroupDiagnosis, terminal: Terminal) -> str:
         (m.id, m.host, " ".join(f"{a.topic}:{a.partition}" for a in m.assignments))
         for m in result.member_list
     ]
-    findings = (
-        f"Diagnosis: {printable(finding.message)}"
-        + (
-            f"\n  {printable(terminal.with_context_flags(step))}"
-            if (step := finding.next_step)
-            else ""
-        )
-        for finding in result.diagnosis
-    )
+    findings = []
+    for finding in result.diagnosis:
+        findings.append(f"Diagnosis: {printable(finding.message)}")
+        if finding.next_step:
+            findings.append(f"  {printable(terminal.with_context_flags(finding.next_step))}")
     parts = [terminal.fields(facts), lag_table(terminal, result.impact), "\n".join(findings)]
     if members:
         parts.insert(1, terminal.rows(("MEMBER", "HOST", "PARTITIONS"), members))
@@ -98,14 +94,7 @@ def describe_group(
     invocation: Invocation,
     name: flags.GroupName,
     topic: Annotated[str | None, Flag("--topic", "Only its part on this topic.")] = None,
-    observe: Annotated[
-        float,
-        flags.duration(
-            "--observe",
-            "How long to watch a group that is behind (6s); 0 does not wait.",
-            for_agents=False,
-        ),
-    ] = DEFAULT_OBSERVATION,
+    observe: Annotated[float, _OBSERVE] = DEFAULT_OBSERVATION,
 ) -> GroupDiagnosis:
     """Show a group's members and lag, and say why it is behind."""
     with audited_read(invocation, GROUP_DESCRIBE, name):
@@ -166,17 +155,14 @@ def _of_members(
         return
     is_empty = group.member_count == 0
     seconds = min(observe, _SECONDS_WITHOUT_MEMBERS) if is_empty else observe
-    seen = (
-        watch_movement(cluster, group.name, by_topic, waiting, seconds)
-        if waiting and seconds
-        else None
-    )
+    seen = None
+    if waiting and seconds:
+        seen = watch_movement(cluster, group.name, by_topic, waiting, seconds)
     if is_empty and not (seen and seen.has_moved):
         step = None
         if waiting:
-            step = "Start a consumer. If it keeps dying, see what it reads next: " + _peek(
-                cluster, *waiting[0]
-            )
+            peek = _peek(cluster, *waiting[0])
+            step = f"Start a consumer. If it keeps dying, see what it reads next: {peek}"
         yield Finding("no-members", f"{group.name} has no members, so nothing is being read", step)
     if seen and (not is_empty or seen.has_moved or seen.is_retrying):
         yield from _of_movement(cluster, group.name, seen)
@@ -189,7 +175,7 @@ def _of_movement(cluster: ClusterHandle, group: str, seen: Movement) -> Iterator
         yield Finding(
             "partition-stuck",
             f"partition {row.position.partition} of {topic.name} is stuck: it stayed at "
-            f"{offset_text(cluster, row.position.offset)} for {period}, "
+            f"{cluster.offset_text(row.position.offset)} for {period}, "
             f"with {amount(row.lag)} waiting, and {evidence}",
             f"See the message that it is on: {_peek(cluster, topic, row)}",
         )
@@ -239,10 +225,8 @@ def _of_partitions(group: str, by_topic: GroupProgress) -> Iterator[Finding]:
                 "It ends when its producer commits, aborts or times out.",
             )
         if delayed := sum(row.delayed for row in rows):
-            yield Finding(
-                "delayed",
-                f"{plural(delayed, 'message')} of {topic.name} are waiting until their time",
-            )
+            message = f"{plural(delayed, 'message')} of {topic.name} are waiting until their time"
+            yield Finding("delayed", message)
         if expired := sum(row.expired for row in rows):
             yield Finding(
                 "expired",
@@ -251,17 +235,13 @@ def _of_partitions(group: str, by_topic: GroupProgress) -> Iterator[Finding]:
                 "Those messages are gone. Unless they were purged, lengthen the retention.",
             )
         if uncommitted := sum(row.position.offset is None for row in rows):
-            yield Finding(
-                "no-position",
-                f"{group} has no committed position on {plural(uncommitted, 'partition')} "
-                f"of {topic.name}",
-            )
+            where = f"{plural(uncommitted, 'partition')} of {topic.name}"
+            yield Finding("no-position", f"{group} has no committed position on {where}")
 
 
 def _peek(cluster: ClusterHandle, topic: Topic, row: PartitionProgress) -> str:
     key = row.position.partition
     start = next((p.start for p in topic.partitions or () if p.id == key), 0)
-    offset = offset_text(cluster, max(row.position.offset or 0, start))
-    return shlex.join(
-        ["mqgov", "message", "peek", topic.name, "--partition", str(key), "--offset", offset]
-    )
+    offset = cluster.offset_text(max(row.position.offset or 0, start))
+    place = ["--partition", str(key), "--offset", offset]
+    return shlex.join(["mqgov", "message", "peek", topic.name, *place])

@@ -11,21 +11,13 @@ from msgspec import structs
 
 from mqops.brokers.capabilities import GroupReader
 from mqops.brokers.model import Accuracy, Count, Group, PartitionProgress, Topic
+from mqops.engine import results
 from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
-from mqops.engine.results import (
-    ClusterResult,
-    Coordinate,
-    GroupCoordinate,
-    Impact,
-    amount,
-    count_text,
-)
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.risk import R0
+from mqops.engine.results import Coordinate, GroupCoordinate, Impact, amount, count_text
+from mqops.engine.verbs import R0, Flag, Terminal, Verb
 from mqops.operations.shared import flags
 from mqops.operations.shared.positions import impact
 from mqops.support import times
@@ -44,7 +36,7 @@ _OneTopic = Annotated[str | None, Flag("[TOPIC]")]
 GroupProgress = list[tuple[Topic, list[PartitionProgress]]]
 
 
-class LagResult(ClusterResult, frozen=True, kw_only=True):
+class LagResult(results.ClusterResult, frozen=True, kw_only=True):
     """A group's lag. `partial` says that some partition's is unknown, and not in `total`."""
 
     group: GroupCoordinate
@@ -79,7 +71,7 @@ def progress_of(
             try:
                 topics.append(cluster.topic(name))
             except NotFoundError:
-                cluster.backend.warnings.append(f"{group} has offsets on {name}, which is gone")
+                cluster.warn(f"{group} has offsets on {name}, which is gone")
     return [(each, reader.progress(group, each, exact)) for each in topics]
 
 
@@ -93,23 +85,16 @@ def lag_of(
         ends = {partition.id: partition.end for partition in topic.partitions or ()}
         for row in progress:
             key = row.position.partition
-            rows.append(
-                structs.replace(
-                    impact(cluster, key, row.position.offset, ends.get(key), row.lag),
-                    topic=topic.name,
-                    expired=row.expired or None,
-                    lag_seconds=age_in_seconds(row.oldest_unread, now),
-                )
-            )
+            part = impact(cluster, key, row.position.offset, ends.get(key), row.lag)
+            age, gone = age_in_seconds(row.oldest_unread, now), row.expired or None
+            rows.append(structs.replace(part, topic=topic.name, expired=gone, lag_seconds=age))
     total = Count.total(row.lag for _, progress in by_topic for row in progress)
     if unknown := sum(row.count is None for row in rows):
-        warnings.append(
-            f"the lag of {plural(unknown, 'partition')} is unknown, and not in the total"
-        )
+        partitions = plural(unknown, "partition")
+        warnings.append(f"the lag of {partitions} is unknown, and not in the total")
     if expired := sum(row.expired or 0 for row in rows):
-        warnings.append(
-            f"retention or a purge removed {plural(expired, 'offset')} before {group} read them"
-        )
+        offsets = plural(expired, "offset")
+        warnings.append(f"retention or a purge removed {offsets} before {group} read them")
     if delayed := sum(row.delayed for _, progress in by_topic for row in progress):
         warnings.append(f"{plural(delayed, 'message')} of the lag wait for their delivery time")
     if hidden := bool(whole and whole.may_hide_topics):
@@ -133,8 +118,7 @@ def lag_of(
         accuracy=total.accuracy,
         partial=bool(unknown) or hidden,
         lag_seconds=max((r.lag_seconds for r in rows if r.lag_seconds is not None), default=None),
-        target=cluster.target,
-        warnings=warnings + cluster.take_warnings(),
+        **cluster.result_fields(*warnings),
     )
 
 
@@ -242,11 +226,9 @@ def _command(
         terminal.show("LagResult", result, lambda: lead + lag_table(terminal, result.impact))
     if max_lag is not None and not is_within(result, max_lag):
         is_over = result.accuracy in ("exact", "lower-bound") and (result.total or 0) > max_lag
-        verdict = (
-            "and at most {:,} are allowed" if is_over else "which may be over the {:,} allowed"
-        )
+        over, unsure = f"and at most {max_lag:,} are", f"which may be over the {max_lag:,}"
         raise ValidationError(
-            f"{name} has {_total(result)} to read, {verdict.format(max_lag)}",
+            f"{name} has {_total(result)} to read, {over if is_over else unsure} allowed",
             suggestion=f"See why with: mqgov group describe {shlex.quote(name)}",
         )
 

@@ -11,9 +11,7 @@ from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import matches
 from mqops.engine.results import GroupCoordinate, JsonResult, Listing, count_text, listing
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.risk import R0
+from mqops.engine.verbs import R0, Flag, Terminal, Verb
 from mqops.operations.groups.lag import age_in_seconds, age_text
 from mqops.operations.shared import flags
 from mqops.support import times
@@ -58,7 +56,7 @@ def list_groups(invocation: Invocation, pattern: flags.Pattern = "") -> Listing[
         cluster = invocation.cluster
         items = [summarize_group(cluster, group) for group in _matching(cluster, pattern)]
         audit.diff = f"count={len(items)}"
-        return listing(items, cluster.target, cluster.take_warnings())
+        return listing(items, **cluster.result_fields())
 
 
 @GROUP_LIST.tool
@@ -70,7 +68,7 @@ def list_lags(invocation: Invocation, pattern: flags.Pattern = "") -> Listing[Gr
         items = [_with_lag(cluster, group, exact) for group in _matching(cluster, pattern)]
         items.sort(key=lambda item: (item.lag is None, -(item.lag or 0)))
         audit.diff = f"count={len(items)} with lag"
-        return listing(items, cluster.target, cluster.take_warnings())
+        return listing(items, **cluster.result_fields())
 
 
 def _with_lag(cluster: ClusterHandle, group: Group, exact: bool) -> GroupLag:
@@ -83,9 +81,7 @@ def _with_lag(cluster: ClusterHandle, group: Group, exact: bool) -> GroupLag:
         except (NotFoundError, AuthError) as error:
             # One topic that is gone, or closed to this user, must not hide every other group.
             missed.append(Count.unknown())
-            cluster.backend.warnings.append(
-                f"the lag of {group.name} on {name} is unknown: {error}"
-            )
+            cluster.warn(f"the lag of {group.name} on {name} is unknown: {error}")
     missed += [Count.unknown()] * group.may_hide_topics
     total = Count.total([*(row.lag for row in rows), *missed]) if rows else Count.unknown()
     oldest = min((row.oldest_unread for row in rows if row.oldest_unread), default=None)

@@ -6,34 +6,16 @@ from typing import Annotated
 from msgspec import structs
 
 from mqops.brokers.capabilities import GroupReader, GroupResetter
-from mqops.brokers.model import (
-    Accuracy,
-    Count,
-    PartitionProgress,
-    Preflight,
-    Seek,
-    SeekEffect,
-    UndoQuality,
-)
+from mqops.brokers.model import Accuracy, Count, PartitionProgress, Seek, SeekEffect
+from mqops.engine import results
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
-from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
-from mqops.engine.results import (
-    Coordinate,
-    GroupCoordinate,
-    Impact,
-    JsonResult,
-    amount,
-    count_text,
-    may_be_some,
-)
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.plans import Effect
-from mqops.governance.risk import R3, Action
+from mqops.engine.plan import Applied, Effect, Plan, Request, Undo, WriteTarget, warns
+from mqops.engine.results import Impact, JsonResult, amount, count_text, may_be_some
+from mqops.engine.verbs import R3, Action, Flag, Verb
 from mqops.operations.shared import flags
 from mqops.operations.shared.positions import (
     GRAMMAR,
-    Position,
     Positions,
     check_distinct,
     check_incarnation,
@@ -65,8 +47,8 @@ class OffsetPlan(JsonResult, frozen=True):
     `total` is `skipped` plus `replayed`. `expired` counts offsets, and is in neither.
     """
 
-    group: GroupCoordinate
-    topic: Coordinate
+    group: results.GroupCoordinate
+    topic: results.Coordinate
     to: str
     impact: list[Impact]
     total: int | None
@@ -93,15 +75,12 @@ class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
     def subject(self) -> tuple[Action, str]:
         return GROUP_RESET_OFFSET, f"{self.group}/{self.topic}"
 
-    def _position(self) -> Position | None:
-        if self.seeks is None and not self.to:
-            raise UsageError("a reset must say where to", suggestion=f"Give {GRAMMAR}.")
-        return parse_past_position(self.to) if self.seeks is None else None
-
     def plan(self, invocation: Invocation) -> Plan:
         cluster, group = invocation.cluster, self.group
         check_name(group, "group")
-        position = self._position()
+        if self.seeks is None and not self.to:
+            raise UsageError("a reset must say where to", suggestion=f"Give {GRAMMAR}.")
+        position = parse_past_position(self.to) if self.seeks is None else None
         resetter = cluster.use(GroupResetter, "reset a group's offsets")
         topic = cluster.topic(self.topic)
         check_incarnation(topic, self.incarnation)
@@ -168,7 +147,7 @@ class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
             ),
             [WriteTarget.on(cluster, GROUP_RESET_OFFSET, [topic], [group])],
             apply,
-            Preflight(warnings=tuple(positions.warnings)) + preview.preflight,
+            warns(*positions.warnings) + preview.preflight,
             undo_of(before, ResetOffsets(group, self.topic, RESTORE, (), saved, topic.incarnation)),
             lambda: ("OffsetPlan", result),
         )
@@ -196,7 +175,7 @@ def within_range(positions: Positions, seeks: Sequence[Seek]) -> tuple[Seek, ...
 
 
 def undo_of(before: Sequence[PartitionProgress], request: Request) -> Undo:
-    qualities: set[UndoQuality] = {row.restorable for row in before}
+    qualities = {row.restorable for row in before}
     if "impossible" in qualities:
         return Undo(note="the broker cannot bring this position back")
     if "approximate" in qualities:
@@ -229,9 +208,8 @@ def _summary(
     replayed = Count.total(move.replayed for move in moves)
     deeds = [f"skip {amount(skipped, 'unread message')}"] if may_be_some(skipped) else []
     deeds += [f"replay {amount(replayed)}"] if may_be_some(replayed) else []
-    sentence = (
-        f"{group} will {' and '.join(deeds) or 'neither skip nor replay a message'} on {topic}"
-    )
+    deed = " and ".join(deeds) or "neither skip nor replay a message"
+    sentence = f"{group} will {deed} on {topic}"
     if len(moves) == len(steps):
         return sentence
     unknown = (

@@ -8,42 +8,28 @@ from mqops.engine.approval import authorize_reveal
 from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import ClusterResult, Coordinate
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
+from mqops.engine.verbs import R1, Flag, Terminal, Verb
 from mqops.governance.policy import Approvals
-from mqops.governance.risk import R1
-from mqops.operations.shared import flags
+from mqops.operations.shared import flags, remainder
 from mqops.operations.shared.backup import save_messages
 from mqops.operations.shared.counting import unreadable_warnings
 from mqops.operations.shared.extents import Extents
 from mqops.operations.shared.reading import EVERYTHING, Window, read
-from mqops.operations.shared.remainder import (
-    Remaining,
-    count_beyond,
-    count_minus,
-    remaining,
-    remaining_notes,
-)
 from mqops.support import files
 from mqops.support.text import plural, printable
 
 MESSAGE_EXPORT = Verb(
-    "message export",
-    R1,
-    needs=LogReader,
-    example="orders --file orders.jsonl --yes",
+    "message export", R1, needs=LogReader, example="orders --file orders.jsonl --yes"
 )
 
 
 class MessageExportResult(ClusterResult, frozen=True):
-    """The file that an export wrote, and what it holds."""
-
     coordinate: Coordinate
     file: str
     count: int
     sha256: str | None
     dry_run: bool
-    remaining: Remaining | None = None
+    remaining: remainder.Remaining | None = None
 
 
 def export_messages(
@@ -73,18 +59,14 @@ def export_messages(
         audit.diff = f"export count={count} sha256={digest}"
         left = None
         if limit and count == limit:
-            beyond = (
-                count_minus(topic.messages or Count.unknown(), count)
-                if spans is None
-                else count_beyond(cluster, topic, spans, extents.counts())
-            )
-            left = remaining(beyond, count, "--limit")
+            if spans is None:
+                beyond = remainder.count_minus(topic.messages or Count.unknown(), count)
+            else:
+                beyond = remainder.count_beyond(cluster, topic, spans, extents.counts())
+            left = remainder.remaining(beyond, count, "--limit")
         warnings = unreadable_warnings(cluster, topic, invocation.options.exact)
-        warnings += [
-            *remaining_notes(left),
-            *cluster.unknown_features.warnings(topic.name),
-            *cluster.take_warnings(),
-        ]
+        warnings += remainder.remaining_notes(left)
+        warnings += cluster.unknown_features.warnings(topic.name) + cluster.take_warnings()
         return MessageExportResult(
             cluster.coordinate(name),
             str(path),

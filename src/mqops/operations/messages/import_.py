@@ -13,11 +13,9 @@ from mqops.brokers.capabilities import GroupReader, Producer
 from mqops.brokers.model import Message, Preflight, Topic
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, WriteTarget
+from mqops.engine.plan import Applied, Effect, Plan, Request, WriteTarget, warns
 from mqops.engine.results import Coordinate, Fingerprint, JsonResult
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.plans import Effect
-from mqops.governance.risk import R1, Action
+from mqops.engine.verbs import R1, Flag, Verb
 from mqops.operations.shared import flags
 from mqops.operations.shared.archive import ArchiveReader
 from mqops.operations.shared.delivery import Delivery, FitCheck, producer_of, redirected
@@ -58,15 +56,13 @@ class _Journal(Struct, frozen=True):
 class ImportMessages(Request, frozen=True, tag="message import"):
     """Send the messages of an export or backup, after checking the whole file."""
 
+    verb = MESSAGE_IMPORT
     topic: flags.TopicName
     file: Annotated[str, Flag("-f --file", "An export or a backup.", metavar="FILE")]
     restart: Annotated[
         bool, Flag("--restart", "Do not resume an interrupted import: send all.")
     ] = False
     nats_subject: flags.NatsSubject = None
-
-    def subject(self) -> tuple[Action, str]:
-        return MESSAGE_IMPORT, self.topic
 
     def plan(self, invocation: Invocation) -> Plan:
         cluster, path = invocation.cluster, invocation.user_file(self.file)
@@ -77,9 +73,8 @@ class ImportMessages(Request, frozen=True, tag="message import"):
         except NotFoundError as error:
             create = ["mqgov", "topic", "create", self.topic]
             create += ["--partitions", str(archive.header.partitions or 1)]
-            error.suggestion = (
-                f"An import creates no topic. To make one like its source: {shlex.join(create)}"
-            )
+            command = shlex.join(create)
+            error.suggestion = f"An import creates no topic. To make one like its source: {command}"
             raise
         contents = archive.verify()
         place = f"{contents.sha256} {cluster.fingerprint} {topic.name} {topic.incarnation}"
@@ -88,14 +83,10 @@ class ImportMessages(Request, frozen=True, tag="message import"):
         preflight = Preflight()
         if done == contents.count > 0:
             done = 0
-            preflight += Preflight(
-                warnings=("this file was imported here before, and is sent again",)
-            )
+            preflight += warns("this file was imported here before, and is sent again")
         left = contents.count - done
-        inspection, forecast = (
-            FitCheck(cluster, topic, producer.check_message),
-            CapacityForecast(cluster, topic),
-        )
+        inspection = FitCheck(cluster, topic, producer.check_message)
+        forecast = CapacityForecast(cluster, topic)
         for message in itertools.islice(self._messages(archive, topic), done, None):
             inspection.add(message)
             forecast.add(message)
@@ -103,9 +94,7 @@ class ImportMessages(Request, frozen=True, tag="message import"):
         summary = f"{topic.name} will get {plural(left, 'message')} from {path}"
         if done:
             summary += f", after the {done:,} that an interrupted import stored"
-            preflight += Preflight(
-                warnings=("the batch that was under way may now be stored twice",)
-            )
+            preflight += warns("the batch that was under way may now be stored twice")
         if left:
             preflight += _new_to_readers(cluster, topic)
 
@@ -119,40 +108,28 @@ class ImportMessages(Request, frozen=True, tag="message import"):
                     raise ConflictError(f"{path} has just changed", suggestion="Run it again.")
 
                 def note(count: int) -> None:
-                    files.write_bytes(
-                        journal, JOURNAL.encode(_Journal(done + delivery.tally.count))
-                    )
+                    stored = _Journal(done + delivery.tally.count)
+                    files.write_bytes(journal, JOURNAL.encode(stored))
                     advance(count)
 
                 delivery = Delivery(topic.name, left, note)
                 with delivery.accounting("Run it again: it resumes where it stopped."):
                     rest = itertools.islice(self._messages(copy, topic), done, None)
                     delivery.send(producer, topic, rest)
-            return Applied(
-                f"Imported {plural(left, 'message')} into {topic.name}",
-                "MessageImportResult",
-                MessageImportResult(
-                    cluster.coordinate(topic.name),
-                    str(path),
-                    left,
-                    done,
-                    delivery.tally.fingerprint,
-                ),
-                f"import count={left} sha256={contents.sha256}",
-            )
+            coordinate, fingerprint = cluster.coordinate(topic.name), delivery.tally.fingerprint
+            result = MessageImportResult(coordinate, str(path), left, done, fingerprint)
+            sentence = f"Imported {plural(left, 'message')} into {topic.name}"
+            diff = f"import count={left} sha256={contents.sha256}"
+            return Applied(sentence, "MessageImportResult", result, diff)
 
         facts = incarnation_fact(topic) | {
             "file sha256": contents.sha256,
             "partitions of its source": str(contents.header.partitions),
         }
         facts |= {"subject": self.nats_subject} if self.nats_subject else {}
-        return Plan(
-            structs.replace(self, file=str(path)),
-            Effect(summary, facts=facts),
-            [WriteTarget.on(cluster, MESSAGE_IMPORT, [topic])],
-            apply,
-            preflight,
-        )
+        pinned = structs.replace(self, file=str(path))
+        target = WriteTarget.on(cluster, MESSAGE_IMPORT, [topic])
+        return Plan(pinned, Effect(summary, facts=facts), [target], apply, preflight)
 
     def _messages(self, archive: ArchiveReader, topic: Topic) -> Iterator[Message]:
         alike = archive.header.partitions == topic.partition_count
@@ -170,7 +147,7 @@ def _new_to_readers(cluster: ClusterHandle, topic: Topic) -> Preflight:
     except MqopsError:  # sending needs neither the right to list groups, nor their brokers
         readers = [f"any group that reads {topic.name}"]
     warning = f"the messages are new to {join_words(readers)}, even those that were read before"
-    return Preflight(warnings=(warning,)) if readers else Preflight()
+    return warns(warning) if readers else Preflight()
 
 
 def _stored_before(journal: Path) -> int:

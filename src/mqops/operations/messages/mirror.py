@@ -9,18 +9,18 @@ from typing import Annotated
 from msgspec import structs
 
 from mqops.brokers.capabilities import BatchCopier, LogReader, Producer
-from mqops.brokers.model import Count, Message, Preflight, RawBatch, Span, Topic
+from mqops.brokers.model import Count, Message, Preflight, PurgeRange, RawBatch, Span, Topic
 from mqops.engine.approval import reveals_forbidden
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.environment import Advance
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, WriteTarget
+from mqops.engine.plan import Applied, Plan, Request, WriteTarget, warns
 from mqops.engine.results import Coordinate, Fingerprint, Impact, JsonResult
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.plans import Effect, Place
+from mqops.engine.verbs import R0, R1, Action, Flag, Verb
+from mqops.governance.plans import Place
 from mqops.governance.policy import contexts_forbidding_reveal
-from mqops.governance.risk import R0, R1, Action, has_wildcard
-from mqops.operations.shared import flags
+from mqops.governance.risk import has_wildcard
+from mqops.operations.shared import flags, remainder
 from mqops.operations.shared.counting import unreadable_warnings
 from mqops.operations.shared.delivery import Delivery, FitCheck, producer_of, redirected
 from mqops.operations.shared.extents import Extents, impacts
@@ -31,10 +31,9 @@ from mqops.operations.shared.positions import (
     check_incarnation,
     incarnation_fact,
     non_empty,
-    offset_text,
+    range_effect,
 )
 from mqops.operations.shared.reading import Window, read
-from mqops.operations.shared.remainder import Remaining, count_beyond, remaining, remaining_notes
 from mqops.operations.shared.safe_copy import CapacityForecast, capacity_for
 from mqops.support.errors import UsageError
 from mqops.support.text import plural
@@ -57,14 +56,12 @@ _BULK_SAMPLE = 1000
 
 
 class MessageMirrorResult(JsonResult, frozen=True):
-    """What a mirror copied, or would copy."""
-
     source: Coordinate
     destination: Coordinate
     count: int
     impact: list[Impact]
     fingerprint: Fingerprint
-    remaining: Remaining | None = None
+    remaining: remainder.Remaining | None = None
 
 
 @MESSAGE_MIRROR.write
@@ -106,13 +103,11 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
             raise reveals_forbidden(doing, forbidding)
         counts, preflight, tally = copy.survey(self._spans(source, copy.topic), producer)
         if (source.fingerprint, self.topic) == (target.fingerprint, self.to_topic):
-            preflight += Preflight(warnings=("the source and the target are one topic",))
+            preflight += warns("the source and the target are one topic")
         spans, total = tuple(counts), sum(counts.values())
         left = self._remaining(source, copy.topic, spans) if total == self.limit else None
-        preflight += Preflight(warnings=remaining_notes(left))
-        preflight += Preflight(
-            warnings=tuple(unreadable_warnings(source, copy.topic, invocation.options.exact))
-        )
+        preflight += warns(*remainder.remaining_notes(left))
+        preflight += warns(*unreadable_warnings(source, copy.topic, invocation.options.exact))
 
         def result(fingerprint: Fingerprint) -> MessageMirrorResult:
             rows = impacts(source, counts.items())
@@ -125,34 +120,24 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
                 with delivery.accounting("Running it again copies the stored ones once more."):
                     copy.run(spans, producer, delivery, advance if tally is None else None)
             fingerprint = delivery.tally.fingerprint
-            return Applied(
-                f"Copied {plural(total, 'message')} to {self.to_topic} on {self.to_context}"
-                + "".join(f"; {note}" for note in remaining_notes(left)),
-                "MessageMirrorResult",
-                result(fingerprint),
-                f"mirror count={total} bodySha256={fingerprint.body_sha256}",
-            )
+            copied = f"Copied {plural(total, 'message')} to {destination}"
+            sentence = remainder.with_remaining(copied, left)
+            diff = f"mirror count={total} bodySha256={fingerprint.body_sha256}"
+            return Applied(sentence, "MessageMirrorResult", result(fingerprint), diff)
 
-        rows = tuple(
-            (str(s.partition), offset_text(source, s.start), offset_text(source, s.end), f"{n:,}")
-            for s, n in counts.items()
-        )
-        summary = (
-            f"{plural(total, 'message')} will be copied from {self.topic} "
-            f"to {self.to_topic} on {self.to_context}"
-        )
-        facts = incarnation_fact(copy.to_topic) | (
-            {"subject": self.nats_subject} if self.nats_subject else {}
+        destination = f"{self.to_topic} on {self.to_context}"
+        summary = f"{plural(total, 'message')} will be copied from {self.topic} to {destination}"
+        ranges = [PurgeRange(s.partition, s.start, s.end, Count(n)) for s, n in counts.items()]
+        facts = incarnation_fact(copy.to_topic)
+        facts |= {"subject": self.nats_subject} if self.nats_subject else {}
+        writing = WriteTarget.on(target, MESSAGE_MIRROR, [copy.to_topic])
+        reading = WriteTarget.on(
+            source, MESSAGE_MIRROR_SOURCE, [copy.topic], aggravated=bool(forbidding)
         )
         return Plan(
             structs.replace(self, spans=spans, incarnation=copy.topic.incarnation),
-            Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
-            [
-                WriteTarget.on(target, MESSAGE_MIRROR, [copy.to_topic]),
-                WriteTarget.on(
-                    source, MESSAGE_MIRROR_SOURCE, [copy.topic], aggravated=bool(forbidding)
-                ),
-            ],
+            range_effect(source, summary, ranges, facts),
+            [writing, reading],
             apply,
             preflight,
             dry_result=lambda: (
@@ -163,17 +148,17 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
 
     def _remaining(
         self, cluster: ClusterHandle, topic: Topic, taken: Sequence[Span]
-    ) -> Remaining | None:
+    ) -> remainder.Remaining | None:
         try:
             wanted = Window(self.partitions, self.start, self.until).spans(cluster, topic) or []
         except UsageError:  # retention has overtaken the start of a saved plan
             return None
-        return remaining(count_beyond(cluster, topic, wanted, taken), self.limit, "--limit")
+        return remainder.remaining(
+            remainder.count_beyond(cluster, topic, wanted, taken), self.limit, "--limit"
+        )
 
     def _spans(self, cluster: ClusterHandle, topic: Topic) -> list[Span]:
-        starts = {
-            partition.id: partition.start for partition in Positions(cluster, topic).partitions
-        }
+        starts = {each.id: each.start for each in Positions(cluster, topic).partitions}
         if self.spans is None:
             spans = Window(self.partitions, self.start, self.until).spans(cluster, topic) or []
         else:
@@ -198,9 +183,8 @@ class _Copy:
     @cached_property
     def keeps_partitions(self) -> bool:
         ours, theirs = ({p.id for p in t.partitions or ()} for t in (self.topic, self.to_topic))
-        return ours == theirs or (
-            self.topic.partitions_are_named and self.to_topic.partitions_are_named
-        )
+        named = self.topic.partitions_are_named and self.to_topic.partitions_are_named
+        return ours == theirs or named
 
     def messages(self, spans: Sequence[Span], limit: int) -> Iterator[Message]:
         for message in read(self.source, self.topic, spans, limit):
@@ -215,12 +199,9 @@ class _Copy:
             for message in self.messages(spans, _BULK_SAMPLE):
                 inspection.add(message)
             sampled = f"only the first {_BULK_SAMPLE:,} were checked against {self.to_topic.name}"
-            return counts, inspection.preflight + Preflight(warnings=(sampled,)), None
-        extents, tally, forecast = (
-            Extents(),
-            BodyTally(),
-            CapacityForecast(self.target, self.to_topic),
-        )
+            return counts, inspection.preflight + warns(sampled), None
+        extents, tally = Extents(), BodyTally()
+        forecast = CapacityForecast(self.target, self.to_topic)
         for message in read(self.source, self.topic, spans, self.request.limit):
             copy = redirected(message, self.keeps_partitions, self.request.nats_subject)
             inspection.add(copy)

@@ -14,22 +14,17 @@ from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import ClusterResult, Coordinate
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
+from mqops.engine.verbs import R0, Flag, Terminal, Verb
 from mqops.governance.policy import Approvals
-from mqops.governance.risk import R0
 from mqops.operations.shared import flags
 from mqops.operations.shared.message_text import messages_text
 from mqops.operations.shared.message_views import MessageView, MessageViewer
-from mqops.operations.shared.positions import Positions, non_empty, offset_for_json, parse_position
+from mqops.operations.shared.positions import Positions, non_empty, parse_position
 from mqops.operations.shared.reading import WHOLE_TOPIC, Window, check_batch, read
 from mqops.support import times
 
 MESSAGE_PEEK = Verb(
-    "message peek",
-    R0,
-    needs=LogReader,
-    example="orders --count 5\norders --last 3",
+    "message peek", R0, needs=LogReader, example="orders --count 5\norders --last 3"
 )
 
 
@@ -69,28 +64,19 @@ def peek(
         spans = window.spans(cluster, described)
         viewer = MessageViewer(cluster, described, reveal is not None)
         if newest:
-            spans = (
-                spans
-                if spans is not None
-                else Positions(cluster, described).readable(parse_position("earliest"))
-            )
+            if spans is None:
+                spans = Positions(cluster, described).readable(parse_position("earliest"))
             views = _newest(cluster, described, spans, count, viewer)
         else:
-            messages = itertools.islice(
-                read(cluster, described, spans, skipped + count), skipped, None
-            )
-            views = [viewer.view(message) for message in messages]
+            messages = read(cluster, described, spans, skipped + count)
+            views = [viewer.view(message) for message in itertools.islice(messages, skipped, None)]
         first = (
-            (spans[0].partition, offset_for_json(cluster, spans[0].start)[0]) if spans else (0, 0)
+            (spans[0].partition, cluster.offset_for_json(spans[0].start)[0]) if spans else (0, 0)
         )
         audit.diff = f"count={len(views)}"
+        place = (views[0].partition, views[0].offset) if views else first
         return MessagePeekResult(
-            cluster.coordinate(topic),
-            *((views[0].partition, views[0].offset) if views else first),
-            len(views),
-            views,
-            target=cluster.target,
-            warnings=cluster.take_warnings(),
+            cluster.coordinate(topic), *place, len(views), views, **cluster.result_fields()
         )
 
 
@@ -108,13 +94,11 @@ def _newest(
             older[0 if message.partition is None else message.partition].append(message)
         for key, messages in older.items():
             found[key] = [*map(viewer.view, messages), *found[key]][-count:]
-        unread = non_empty(
-            [
-                Span(span.partition, span.start, step.start)
-                for span, step in zip(unread, steps, strict=True)
-                if len(found[span.partition]) < count
-            ]
-        )
+        unread = [
+            Span(span.partition, span.start, step.start)
+            for span, step in zip(unread, steps, strict=True)
+            if span.start < step.start and len(found[span.partition]) < count
+        ]
         width *= 16
     merged = heapq.merge(*found.values(), key=lambda view: view.timestamp or times.EPOCH)
     return list(merged)[-count:]

@@ -8,21 +8,13 @@ from mqops.brokers.capabilities import Producer
 from mqops.brokers.model import Headers, Message, PartitionId, Preflight, Topic
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, WriteTarget
+from mqops.engine.plan import Applied, Effect, Plan, Request, WriteTarget, warns
 from mqops.engine.results import Coordinate, Fingerprint, JsonResult
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.plans import Effect
-from mqops.governance.risk import R1, Action
+from mqops.engine.verbs import R1, Flag, Terminal, Verb
 from mqops.operations.shared import flags
 from mqops.operations.shared.delivery import producer_of
 from mqops.operations.shared.message_views import sha256
-from mqops.operations.shared.positions import (
-    Positions,
-    incarnation_fact,
-    offset_for_json,
-    offset_text,
-)
+from mqops.operations.shared.positions import Positions, incarnation_fact
 from mqops.operations.shared.safe_copy import CapacityForecast, capacity_for
 from mqops.support import files
 from mqops.support.errors import UsageError
@@ -42,12 +34,14 @@ _Key = Annotated[
 ]
 _Body = Annotated[str | None, flags.message_text("--body", "The body (empty).", may_be_empty=True)]
 
+_BODY_FILE = Flag("--body-file", "Take the body's bytes from a file; - is stdin.", metavar="FILE")
+_PARTITION = Flag(
+    "--partition", "Its number, or on Queen its name; by default the key decides.", metavar="ID"
+)
 MAX_BODY_BYTES = 64 * 1024 * 1024
 
 
 class MessageProduceResult(JsonResult, frozen=True):
-    """Where a message was stored, and its fingerprint."""
-
     coordinate: Coordinate
     fingerprint: Fingerprint
     # Whether the broker confirmed the message, and kept nothing.
@@ -60,6 +54,7 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
     The body is `body_file`'s content if that is named. A `body` of None is a tombstone.
     """
 
+    verb = MESSAGE_PRODUCE
     topic: str
     key: bytes | None = None
     body: bytes | None = b""
@@ -67,9 +62,6 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
     headers: Headers = ()
     partition: str | None = None
     nats_subject: str | None = None
-
-    def subject(self) -> tuple[Action, str]:
-        return MESSAGE_PRODUCE, self.topic
 
     def plan(self, invocation: Invocation) -> Plan:
         cluster, pinned, body = invocation.cluster, self, self.body
@@ -100,7 +92,7 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
         def apply() -> Applied:
             drops = capacity_for(cluster, topic, [message]).drops
             receipt = producer.produce(topic, [message])[0]
-            offset, position = offset_for_json(cluster, receipt.offset)
+            offset, position = cluster.offset_for_json(receipt.offset)
             place = {"partition": receipt.partition, "offset": offset, "position": position}
             coordinate = structs.replace(cluster.coordinate(topic.name), **place)
             sentence = f"Stored {what} in {topic.name}"
@@ -108,28 +100,19 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
                 sentence = f"Sent {what} to {topic.name}, which dropped it: {'; '.join(drops)}"
             elif receipt.offset is not None:
                 sentence += (
-                    f", partition {receipt.partition}, at {offset_text(cluster, receipt.offset)}"
+                    f", partition {receipt.partition}, at {cluster.offset_text(receipt.offset)}"
                 )
-            return Applied(
-                sentence,
-                "MessageProduceResult",
-                MessageProduceResult(coordinate, fingerprint, bool(drops)),
-                f"produce count=1 size={fingerprint.size} bodySha256={fingerprint.body_sha256}",
-            )
+            result = MessageProduceResult(coordinate, fingerprint, bool(drops))
+            diff = f"produce count=1 size={fingerprint.size} bodySha256={fingerprint.body_sha256}"
+            return Applied(sentence, "MessageProduceResult", result, diff)
 
-        return Plan(
-            pinned,
-            Effect(
-                f"{topic.name} will get {what}",
-                facts=incarnation_fact(topic)
-                | {name: v for name, v in facts.items() if v is not None},
-            ),
-            [WriteTarget.on(cluster, MESSAGE_PRODUCE, [topic])],
-            apply,
-            producer.check_message(topic, message)
-            + room
-            + Preflight(warnings=("the body is empty",) * (body == b"")),
-        )
+        given = {name: value for name, value in facts.items() if value is not None}
+        effect = Effect(f"{topic.name} will get {what}", facts=incarnation_fact(topic) | given)
+        target = WriteTarget.on(cluster, MESSAGE_PRODUCE, [topic])
+        preflight = producer.check_message(topic, message) + room
+        if body == b"":
+            preflight += warns("the body is empty")
+        return Plan(pinned, effect, [target], apply, preflight)
 
     def _partition(self, cluster: ClusterHandle, topic: Topic) -> PartitionId | None:
         if self.partition is None or topic.partitions_are_named:
@@ -143,20 +126,10 @@ def _command(
     topic: flags.TopicName,
     key: _Key = None,
     body: _Body = None,
-    file: Annotated[
-        str | None,
-        Flag("--body-file", "Take the body's bytes from a file; - is stdin.", metavar="FILE"),
-    ] = None,
+    file: Annotated[str | None, _BODY_FILE] = None,
     tombstone: Annotated[bool, Flag("--tombstone", "Send a null body.")] = False,
     headers: flags.HeaderList = (),
-    partition: Annotated[
-        str | None,
-        Flag(
-            "--partition",
-            "Its number, or on Queen its name; by default the key decides.",
-            metavar="ID",
-        ),
-    ] = None,
+    partition: Annotated[str | None, _PARTITION] = None,
     subject: flags.NatsSubject = None,
 ) -> None:
     """Send one message."""
@@ -169,9 +142,8 @@ def _command(
         file, data = None, terminal.read_stdin(MAX_BODY_BYTES + 1)
         if len(data) > MAX_BODY_BYTES:
             raise UsageError(f"the body is over {MAX_BODY_BYTES:,} bytes", suggestion="Send less.")
-    terminal.write(
-        ProduceMessage(topic, flags.bytes_of(key), data, file, headers, partition, subject)
-    )
+    request = ProduceMessage(topic, flags.bytes_of(key), data, file, headers, partition, subject)
+    terminal.write(request)
 
 
 @MESSAGE_PRODUCE.change()

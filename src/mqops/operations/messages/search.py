@@ -15,14 +15,12 @@ from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import ClusterResult, Coordinate, JsonResult
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
+from mqops.engine.verbs import R0, Flag, Terminal, Verb
 from mqops.governance.policy import Approvals
-from mqops.governance.risk import R0
 from mqops.operations.shared import flags
 from mqops.operations.shared.message_text import messages_text
 from mqops.operations.shared.message_views import MessageView, MessageViewer, decoded_text, sha256
-from mqops.operations.shared.positions import non_empty, offset_text
+from mqops.operations.shared.positions import non_empty
 from mqops.operations.shared.reading import EVERYTHING, WHOLE_TOPIC, Window, check_batch, read
 from mqops.support.errors import UsageError
 from mqops.support.text import plural, printable
@@ -264,7 +262,7 @@ def search(
                 if stopped_by := state.take(chunk):
                     break
         resume = [
-            ResumePoint(span.partition, f"offset:{offset_text(cluster, offset)}")
+            ResumePoint(span.partition, f"offset:{cluster.offset_text(offset)}")
             for span in spans or ()
             if (offset := state.reached.get(span.partition, span.start)) < span.end
         ]
@@ -284,8 +282,7 @@ def search(
             stopped_by or "end",
             resume,
             matcher.undecodable,
-            target=cluster.target,
-            warnings=matcher.problems + cluster.take_warnings(),
+            **cluster.result_fields(*matcher.problems),
         )
 
 
@@ -313,9 +310,8 @@ def _command(
     reveal: flags.Reveal = False,
 ) -> None:
     """Find messages that meet all the given criteria."""
-    criteria = Criteria(
-        flags.bytes_of(key), headers, _hash(body_sha256), flags.bytes_of(contains), regex
-    )
+    digest = _hash(body_sha256)
+    criteria = Criteria(flags.bytes_of(key), headers, digest, flags.bytes_of(contains), regex)
     terminal.set_run_timeout(timeout)
     approvals = terminal.consent.approvals
     result = search(
@@ -327,18 +323,15 @@ def _command(
         reveal=approvals if reveal else None,
         approvals=approvals,
     )
-    extent = f"Found {result.count:,} in {plural(result.scanned, 'message')}; "
-    extent += (
-        "reached the end."
-        if result.reached_end
-        else f"stopped by --{result.stopped_by}, before the end."
-    )
+    stopped = f"stopped by --{result.stopped_by}, before the end"
+    ending = "reached the end" if result.reached_end else stopped
+    extent = f"Found {result.count:,} in {plural(result.scanned, 'message')}; {ending}."
     for step in result.resume[:10]:
         extent += printable(f" Go on with --partition {step.partition} --from {step.position}.")
-    if terminal.format == "table":
-        terminal.show("", result, lambda: f"{messages_text(terminal, result.messages)}\n\n{extent}")
-        return
-    terminal.show("MessageSearchResult", result, lambda: messages_text(terminal, result.messages))
+    footer = f"\n\n{extent}" if terminal.format == "table" else ""
+    terminal.show(
+        "MessageSearchResult", result, lambda: messages_text(terminal, result.messages) + footer
+    )
     if terminal.format == "plain":
         terminal.note(extent)
 

@@ -16,10 +16,8 @@ from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import ClusterResult, Coordinate, Impact, amount
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
+from mqops.engine.verbs import R0, Flag, Terminal, Verb
 from mqops.governance.policy import Approvals
-from mqops.governance.risk import R0
 from mqops.operations.shared import flags
 from mqops.operations.shared.extents import Extents, impacts
 from mqops.operations.shared.message_text import message_line
@@ -39,8 +37,6 @@ _POLL_INTERVAL = 0.2
 
 
 class MessageTailResult(ClusterResult, frozen=True):
-    """What a tail has shown, and why it stopped."""
-
     coordinate: Coordinate
     count: int
     total_size: int
@@ -72,7 +68,7 @@ def tail(
         topic = cluster.topic(name)
         positions = Positions(cluster, topic, window.partitions)
         starts = positions.resolve(parse_position(window.start))
-        cluster.backend.warnings += positions.warnings
+        cluster.warn(*positions.warnings)
         if reveal:
             authorize_reveal(invocation, topic, reveal, audit)
         audit.begin()
@@ -100,8 +96,7 @@ def tail(
             impacts(cluster, extents.counts().items()),
             follower.stopped_by,
             left,
-            target=cluster.target,
-            warnings=[*remaining_notes(left), *cluster.take_warnings()],
+            **cluster.result_fields(*remaining_notes(left)),
         )
     yield result
 
@@ -143,15 +138,15 @@ class _Follower:
             self._topic = topic
         self.stopped_by = "timeout"
 
-    def count_unread(self, offset_for_json: Iterable[Span]) -> Count:
-        return count_beyond(self._cluster, self._topic, self._unread(), offset_for_json)
+    def count_unread(self, shown: Iterable[Span]) -> Count:
+        return count_beyond(self._cluster, self._topic, self._unread(), shown)
 
     def _unread(self) -> list[Span]:
         spans = []
         for partition in Positions(self._cluster, self._topic, self._window.partitions).partitions:
             start = self._next.get(partition.id, partition.start)
             if start < partition.start:
-                self._cluster.backend.warnings.append(
+                self._cluster.warn(
                     f"partition {partition.id} lost messages before the tail could read them"
                 )
             spans.append(Span(partition.id, max(start, partition.start), partition.readable_end))

@@ -6,8 +6,7 @@ from mqops.engine import writing
 from mqops.engine.approval import Consent
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Outcome
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Verb
+from mqops.engine.verbs import Terminal, Verb
 from mqops.operations.plans.show import IN_THE_PLAN, PlanPath, load_plan
 
 PLAN_APPLY = Verb(
@@ -25,9 +24,8 @@ def apply_plan(
 ) -> Outcome:
     content, request = load_plan(invocation, path)
     invocation.check_tool(content.plan.place, "plan", "apply", str(path))
-    there = invocation.at(
-        content.plan.place.through(invocation.options.context), exact=content.plan.exact
-    )
+    place = content.plan.place.through(invocation.options.context)
+    there = invocation.at(place, exact=content.plan.exact)
     if dry_run:
         return writing.preview(there, request, saved=content)
     return writing.execute(there, request, consent, content)
@@ -36,6 +34,5 @@ def apply_plan(
 @PLAN_APPLY.command()
 def _command(terminal: Terminal, file: PlanPath) -> None:
     """Do exactly what a plan says, once, if its effect is still the same."""
-    terminal.show_outcome(
-        apply_plan(terminal.invocation, file, terminal.consent, dry_run=terminal.dry_run)
-    )
+    outcome = apply_plan(terminal.invocation, file, terminal.consent, dry_run=terminal.dry_run)
+    terminal.show_outcome(outcome)

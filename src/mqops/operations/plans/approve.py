@@ -8,15 +8,11 @@ from msgspec import structs
 from mqops.engine.approval import Consent, confirm
 from mqops.engine.audit import AuditFields, audited_read
 from mqops.engine.invocation import Invocation
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
+from mqops.engine.verbs import R0, Flag, Terminal, Verb
 from mqops.governance import plans, signatures
 from mqops.governance.plans import PlanFile, Signature
-from mqops.governance.risk import R0
 from mqops.operations.plans.show import IN_THE_PLAN, PlanPath, describe_plan, load_plan, plan_text
-from mqops.support.errors import (
-    UsageError,
-)
+from mqops.support.errors import UsageError
 from mqops.support.text import printable
 
 PLAN_APPROVE = Verb(

@@ -8,25 +8,16 @@ from msgspec import structs
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Request
 from mqops.engine.results import JsonResult
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
+from mqops.engine.verbs import Flag, Terminal, local_verb
 from mqops.governance import plans
 from mqops.governance.plans import PlanFile, SavedPlan
-from mqops.governance.risk import R0
 from mqops.operations.catalog import restore_request
 from mqops.support import tables, times
 from mqops.support.errors import AuthorizationError, UsageError
 from mqops.support.text import printable
 
 IN_THE_PLAN = {"--backend": "the plan says which cluster it is for"}
-PLAN_SHOW = Verb(
-    "plan show",
-    R0,
-    audited=False,
-    local=True,
-    refuses=IN_THE_PLAN,
-    example="reset.plan",
-)
+PLAN_SHOW = local_verb("plan show", refuses=IN_THE_PLAN, example="reset.plan")
 PlanPath = Annotated[str, Flag("FILE")]
 
 
@@ -63,16 +54,13 @@ def describe_plan(terminal: Terminal, content: PlanFile) -> PlanDescription:
 
 def plan_text(described: PlanDescription) -> str:
     saved = described.plan
-    effect, place = saved.effect, saved.place
+    effect, through = saved.effect, saved.place.context or saved.place.backend or "no context"
     facts = [
         ("Plan", saved.id),
         ("Action", f"{saved.action} ({saved.tier})"),
         ("Guarded by", ", ".join(saved.guards) or "no context"),
         *((name[0].upper() + name[1:], value) for name, value in effect.facts.items() if name),
-        (
-            "Author (unchecked)",
-            f"{saved.author}, through {place.context or place.backend or 'no context'}",
-        ),
+        ("Author (unchecked)", f"{saved.author}, through {through}"),
         *([("Reason (unchecked)", saved.reason)] if saved.reason else []),
         ("Expires", times.format_instant(saved.expires.replace(microsecond=0))),
         ("Undo", saved.undo),

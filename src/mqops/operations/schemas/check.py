@@ -4,27 +4,12 @@ from mqops.brokers.capabilities import SchemaRegistry
 from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import ClusterResult
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Verb
-from mqops.governance.risk import R0
-from mqops.operations.schemas.registry import (
-    Candidate,
-    References,
-    SchemaFile,
-    SchemaText,
-    SchemaType,
-    Subject,
-    Version,
-    load_candidate,
-    registry_of,
-    schema_sha256,
-)
+from mqops.engine.verbs import R0, Terminal, Verb
+from mqops.operations.schemas import flags
+from mqops.operations.schemas.registry import Candidate, load_candidate, registry_of, schema_sha256
 
 SCHEMA_CHECK = Verb(
-    "schema check",
-    R0,
-    needs=SchemaRegistry,
-    example="orders-value --schema-file next.avsc",
+    "schema check", R0, needs=SchemaRegistry, example="orders-value --schema-file next.avsc"
 )
 
 
@@ -55,29 +40,24 @@ def check_candidate(
             schema_sha256(schema),
             verdict.reasons,
             "; ".join(verdict.reasons),
-            target=invocation.cluster.target,
-            warnings=invocation.cluster.take_warnings(),
+            **invocation.cluster.result_fields(),
         )
 
 
 def _text(result: SchemaCheckResult, terminal: Terminal) -> str:
-    facts = [
-        ("Subject", result.subject),
-        ("Version", result.version),
-        ("Compatible", result.compatible),
-    ]
-    return terminal.fields([*facts, *(("Reason", reason) for reason in result.reasons)])
+    facts = {"Subject": result.subject, "Version": result.version, "Compatible": result.compatible}
+    return terminal.fields([*facts.items(), *(("Reason", reason) for reason in result.reasons)])
 
 
 @SCHEMA_CHECK.read("SchemaCheckResult", _text, method=None)
 def check_schema(
     invocation: Invocation,
-    subject: Subject,
-    schema: SchemaText = None,
-    file: SchemaFile = None,
-    schema_type: SchemaType = "AVRO",
-    references: References = (),
-    version: Version = None,
+    subject: flags.Subject,
+    schema: flags.SchemaText = None,
+    file: flags.SchemaFile = None,
+    schema_type: flags.SchemaType = "AVRO",
+    references: flags.References = (),
+    version: flags.Version = None,
 ) -> SchemaCheckResult:
     """Ask the registry whether a schema is compatible, and if not, why."""
     candidate = Candidate(schema, file, schema_type or "AVRO", references or None)

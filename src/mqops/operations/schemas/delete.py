@@ -5,18 +5,11 @@ from typing import Annotated, Literal
 from mqops.brokers.capabilities import SchemaRegistry
 from mqops.brokers.model import SchemaDeletion
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, Undo
+from mqops.engine.plan import Applied, Effect, Plan, Request, Undo
 from mqops.engine.results import JsonResult
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.plans import Effect
-from mqops.governance.risk import R3, Action
-from mqops.operations.schemas.registry import (
-    Subject,
-    parse_version,
-    registry_fact,
-    registry_of,
-    registry_target,
-)
+from mqops.engine.verbs import R3, Flag, Verb
+from mqops.operations.schemas import flags
+from mqops.operations.schemas.registry import registry_fact, registry_of, registry_target
 from mqops.support.text import join_words
 
 SCHEMA_DELETE = Verb(
@@ -28,9 +21,15 @@ SCHEMA_DELETE = Verb(
 )
 
 
-class SchemaDeleteResult(JsonResult, frozen=True):
-    """The versions that were deleted, or would be."""
+_VERSION = Flag(
+    "--version",
+    "One version; by default, the whole subject.",
+    metavar="N|LATEST",
+    parse=flags.parse_version,
+)
 
+
+class SchemaDeleteResult(JsonResult, frozen=True):
     subject: str
     permanent: bool
     versions: list[str]
@@ -43,12 +42,10 @@ class DeleteSchema(Request, frozen=True, tag="schema delete"):
     `version` is a number or `latest`; None means the whole subject.
     """
 
+    verb = SCHEMA_DELETE
     name: str
     version: int | str | None = None
     permanent: bool = False
-
-    def subject(self) -> tuple[Action, str]:
-        return SCHEMA_DELETE, self.name
 
     def plan(self, invocation: Invocation) -> Plan:
         registry, version = registry_of(invocation, self.name), self.version
@@ -89,16 +86,8 @@ class DeleteSchema(Request, frozen=True, tag="schema delete"):
 
 @SCHEMA_DELETE.write
 def delete_schema(
-    subject: Subject,
-    version: Annotated[
-        int | Literal["latest"] | None,
-        Flag(
-            "--version",
-            "One version; by default, the whole subject.",
-            metavar="N|LATEST",
-            parse=parse_version,
-        ),
-    ] = None,
+    subject: flags.Subject,
+    version: Annotated[int | Literal["latest"] | None, _VERSION] = None,
     permanent: Annotated[bool, Flag("--permanent", "Delete for good, not softly.")] = False,
 ) -> DeleteSchema:
     """Delete a subject, or one version of it."""

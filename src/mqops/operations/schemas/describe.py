@@ -7,10 +7,9 @@ from mqops.brokers.model import Schema, SchemaReference
 from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import JsonResult, Target
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Verb
-from mqops.governance.risk import R0
-from mqops.operations.schemas.registry import Subject, Version, registry_of, schema_sha256
+from mqops.engine.verbs import R0, Terminal, Verb
+from mqops.operations.schemas import flags
+from mqops.operations.schemas.registry import registry_of, schema_sha256
 from mqops.support.text import printable_lines
 
 SCHEMA_DESCRIBE = Verb("schema describe", R0, needs=SchemaRegistry, example="orders-value")
@@ -61,13 +60,12 @@ def _text(result: SchemaDescription, terminal: Terminal) -> str:
 
 @SCHEMA_DESCRIBE.read("SchemaDescription", _text, method="schema")
 def describe_schema(
-    invocation: Invocation, subject: Subject, version: Version = None
+    invocation: Invocation, subject: flags.Subject, version: flags.Version = None
 ) -> SchemaDescription:
     """Show one version of a schema."""
     with audited_read(invocation, SCHEMA_DESCRIBE, subject) as audit:
         registry, cluster = registry_of(invocation, subject), invocation.cluster
-        found = description_of(
-            registry.get_schema(subject, version), registry.schema_versions(subject)
-        )
+        schema = registry.get_schema(subject, version)
+        found = description_of(schema, registry.schema_versions(subject))
         audit.diff = f"version={found.version} schemaSha256={found.schema_sha256}"
-        return structs.replace(found, target=cluster.target, warnings=cluster.take_warnings())
+        return structs.replace(found, **cluster.result_fields())

@@ -5,9 +5,7 @@ from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import matches
 from mqops.engine.results import JsonResult, Listing, listing
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Verb
-from mqops.governance.risk import R0
+from mqops.engine.verbs import R0, Terminal, Verb
 from mqops.operations.shared import flags
 
 SCHEMA_LIST = Verb("schema list", R0, needs=SchemaRegistry, example="--pattern 'orders-*'")
@@ -32,4 +30,4 @@ def list_schemas(
         cluster = invocation.cluster
         subjects = sorted(cluster.use(SchemaRegistry, "work with schemas").list_subjects())
         items = [SubjectName(name) for name in subjects if matches(name, pattern)]
-        return listing(items, cluster.target, cluster.take_warnings(), limit)
+        return listing(items, **cluster.result_fields(), limit=limit)

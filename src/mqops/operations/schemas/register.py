@@ -6,18 +6,12 @@ from msgspec import structs
 
 from mqops.brokers.capabilities import SchemaRegistry
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request
-from mqops.engine.verbs import Verb
-from mqops.governance.plans import Effect
-from mqops.governance.risk import R1, R2, Action
+from mqops.engine.plan import Applied, Effect, Plan, Request
+from mqops.engine.verbs import R1, R2, Verb
+from mqops.operations.schemas import flags
 from mqops.operations.schemas.describe import description_of
 from mqops.operations.schemas.registry import (
     Candidate,
-    References,
-    SchemaFile,
-    SchemaText,
-    SchemaType,
-    Subject,
     load_candidate,
     registry_fact,
     registry_of,
@@ -38,11 +32,9 @@ SCHEMA_REGISTER = Verb(
 class RegisterSchema(Request, frozen=True, tag="schema register"):
     """Registers a schema under the subject `name`, if the two are compatible."""
 
+    verb = SCHEMA_REGISTER
     name: str
     candidate: Candidate
-
-    def subject(self) -> tuple[Action, str]:
-        return SCHEMA_REGISTER, self.name
 
     def plan(self, invocation: Invocation) -> Plan:
         schema, versions = load_candidate(invocation, self.name, self.candidate)
@@ -54,17 +46,14 @@ class RegisterSchema(Request, frozen=True, tag="schema register"):
                     f"{self.name} is an alias, and the schema would be registered under {target}",
                     suggestion=f"If you mean that, name {target} itself.",
                 )
-            summary = (
-                f"{self.name} will get a schema of type {schema.type} after version {max(versions)}"
-            )
+            latest = max(versions)
+            summary = f"{self.name} will get a schema of type {schema.type} after version {latest}"
             verdict = registry.check_schema(schema, None)
             if not verdict.compatible:
                 # The reasons quote the schema, so they stay out of the audited message.
+                advice = "\n".join([*verdict.reasons, "Change it until 'schema check' passes."])
                 raise ValidationError(
-                    f"the schema is not compatible with {self.name}",
-                    suggestion="\n".join(
-                        [*verdict.reasons, "Change it until 'schema check' passes."]
-                    ),
+                    f"the schema is not compatible with {self.name}", suggestion=advice
                 )
         else:
             # It refuses a malformed schema. Some registries check only against a subject they have.
@@ -95,13 +84,12 @@ class RegisterSchema(Request, frozen=True, tag="schema register"):
 
 @SCHEMA_REGISTER.write
 def register_schema(
-    subject: Subject,
-    schema: SchemaText = None,
-    file: SchemaFile = None,
-    schema_type: SchemaType = "AVRO",
-    references: References = (),
+    subject: flags.Subject,
+    schema: flags.SchemaText = None,
+    file: flags.SchemaFile = None,
+    schema_type: flags.SchemaType = "AVRO",
+    references: flags.References = (),
 ) -> RegisterSchema:
     """Register a schema, if it is compatible with its subject."""
-    return RegisterSchema(
-        subject, Candidate(schema, file, schema_type or "AVRO", references or None)
-    )
+    candidate = Candidate(schema, file, schema_type or "AVRO", references or None)
+    return RegisterSchema(subject, candidate)

@@ -61,8 +61,6 @@ class _Trailer(Struct, frozen=True, tag="end"):
 
 @dataclass(frozen=True)
 class ArchiveSummary:
-    """An export's header, and the count and hash of its messages."""
-
     header: ArchiveHeader
     count: int
     sha256: str

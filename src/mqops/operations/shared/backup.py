@@ -14,26 +14,13 @@ from mqops.brokers.capabilities import BackupChecker, OriginalReader, QueueBrows
 from mqops.brokers.model import Count, Message, Preflight, Span, StoredTotal, Topic, TopicSpec
 from mqops.engine.approval import check_reveal_policy
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Undo
-from mqops.operations.shared.archive import (
-    ArchiveHeader,
-    ArchiveReader,
-    ArchiveSummary,
-    write_archive,
-)
+from mqops.engine.plan import Undo, blocks, warns
+from mqops.operations.shared import archive
 from mqops.operations.shared.delivery import FitCheck
 from mqops.operations.shared.message_views import BodyTally
 from mqops.operations.shared.reading import EVERYTHING, read
 from mqops.operations.shared.restore_commands import restore_commands
-from mqops.support import files, times
-from mqops.support.errors import (
-    BackendError,
-    ConflictError,
-    InterruptError,
-    NetworkError,
-    PartialFailureError,
-    UnreachableError,
-)
+from mqops.support import errors, files, times
 from mqops.support.text import plural
 
 Reading = Callable[[], Generator[Message, None, None]]
@@ -47,11 +34,10 @@ def save_messages(
     messages: Iterable[Message],
     path: Path,
     expected: int | None,
-) -> ArchiveSummary:
+) -> archive.ArchiveSummary:
     """Writes the file, then reads all of it back."""
-    header = ArchiveHeader(
-        topic.name, invocation.cluster.context.backend, topic.partition_count, times.now()
-    )
+    backend = invocation.cluster.context.backend
+    header = archive.ArchiveHeader(topic.name, backend, topic.partition_count, times.now())
     with invocation.progress(f"Saving {topic.name}", expected) as advance:
 
         def counted() -> Iterator[Message]:
@@ -59,14 +45,12 @@ def save_messages(
                 advance(1)
                 yield message
 
-        write_archive(path, header, counted())
-    return ArchiveReader(path).verify()
+        archive.write_archive(path, header, counted())
+    return archive.ArchiveReader(path).verify()
 
 
 @dataclass(frozen=True)
 class Backup:
-    """The backup of one removal."""
-
     invocation: Invocation
     topic: Topic
     path: Path
@@ -105,38 +89,34 @@ class Backup:
         cluster = self.invocation.cluster
         readable = {p.id: p.readable_end for p in self.topic.partitions or ()}
         if any(span.end > readable[span.partition] for span in spans or ()):
-            return Preflight(("an open transaction keeps some of these messages out of a backup",))
+            return blocks("an open transaction keeps some of these messages out of a backup")
         preflight = cluster.unknown_features.block_removal([self.topic.name])
         if caveat := self.topic.read_caveat:
-            preflight += Preflight(warnings=(f"the backup will not be exact: {caveat}",))
+            preflight += warns(f"the backup will not be exact: {caveat}")
         stored = self._checker.stored_total(self.topic, spans) if whole else None
         if stored and stored.out_of_reach:
-            preflight += Preflight((f"a backup cannot hold all of it: {stored.out_of_reach}",))
+            preflight += blocks(f"a backup cannot hold all of it: {stored.out_of_reach}")
         elif stored and expected.value is not None and (stored.messages or 0) > expected.value:
             can_read = f"only {expected.value:,} can be read for a backup"
-            preflight += Preflight(
-                (f"{stored.source} is {stored.messages:,} messages, but {can_read}",)
-            )
+            preflight += blocks(f"{stored.source} is {stored.messages:,} messages, but {can_read}")
         if spans and whole and not cluster.optional(OriginalReader):
             inspection = self._inspection()
             for message in read(cluster, self.topic, spans, _PREVIEWED):
                 inspection.add(message)
-            preflight += Preflight(
-                tuple(f"a restore would fail: {line}" for line in inspection.preflight.blockers),
-                tuple(f"in a restore: {line}" for line in inspection.preflight.warnings),
-            )
+            found = inspection.preflight
+            preflight += blocks(*(f"a restore would fail: {line}" for line in found.blockers))
+            preflight += warns(*(f"in a restore: {line}" for line in found.warnings))
         return preflight
 
     def of_topic(self, spans: Sequence[Span] | None, expected: Count, whole: bool = True) -> int:
         """Saves the spans, and says how many. Unless `whole`, the removal compares each itself."""
+        cluster = self.invocation.cluster
         limit = EVERYTHING if spans is not None or expected.value is None else expected.value
 
         def reading() -> Generator[Message, None, None]:
-            if spans is not None and (
-                originals := self.invocation.cluster.optional(OriginalReader)
-            ):
+            if spans is not None and (originals := cluster.optional(OriginalReader)):
                 return originals.read_originals(self.topic, spans)
-            return read(self.invocation.cluster, self.topic, spans, limit)
+            return read(cluster, self.topic, spans, limit)
 
         saved = self._save(reading, expected)
         if whole:
@@ -177,14 +157,13 @@ class Backup:
         if expected.accuracy in ("exact", "lower-bound") and saved.count < (expected.value or 0):
             raise self._disagreement(saved, f"{expected.value:,} were planned")
         if blockers := inspection.preflight.blockers:
-            raise BackendError(
+            raise errors.BackendError(
                 f"{self.name} could not be restored to {self.topic.name}, so nothing was removed",
                 cause="; ".join(blockers),
                 suggestion="Raise that limit, and run it again with another file.",
             )
-        self.invocation.cluster.backend.warnings += [
-            f"in a restore: {line}" for line in inspection.preflight.warnings
-        ]
+        for line in inspection.preflight.warnings:
+            self.invocation.cluster.warn(f"in a restore: {line}")
         return saved
 
     def _check_against(
@@ -202,8 +181,8 @@ class Backup:
         elif (stored.body_bytes or 0) > saved.size:
             raise self._disagreement(saved, f"{stored.source} is {stored.body_bytes:,} bytes")
 
-    def _disagreement(self, saved: BodyTally, other: str) -> ConflictError:
-        return ConflictError(
+    def _disagreement(self, saved: BodyTally, other: str) -> errors.ConflictError:
+        return errors.ConflictError(
             f"{self.name} holds {plural(saved.count, 'message')} of {plural(saved.size, 'byte')}, "
             f"but {other}, so nothing was removed",
             suggestion="Stop the topic's clients, and run it again with another file.",
@@ -215,17 +194,17 @@ class Backup:
         try:
             yield
         except KeyboardInterrupt:
-            raise InterruptError(untouched) from None
-        except NetworkError as error:
-            raise UnreachableError(
+            raise errors.InterruptError(untouched) from None
+        except errors.NetworkError as error:
+            raise errors.UnreachableError(
                 untouched, cause=str(error), suggestion=error.suggestion
             ) from error
 
     def remove_saved_head(self) -> int:
         """Where a purge has no bound, takes from the queue just the messages that were saved."""
-        archive = ArchiveReader(self.path)
-        total = archive.verify().count
-        saved = iter(archive)
+        file = archive.ArchiveReader(self.path)
+        total = file.verify().count
+        saved = iter(file)
 
         def is_next(message: Message) -> bool:
             expected = next(saved, None)
@@ -235,7 +214,7 @@ class Backup:
         browser = self.invocation.cluster.use(QueueBrowser, "remove just the saved messages")
         removed = browser.remove_head(self.topic, is_next, total)
         if removed < total:
-            raise PartialFailureError(
+            raise errors.PartialFailureError(
                 f"the head of {self.topic.name} changed after its backup",
                 succeeded=[f"removed {plural(removed, 'message')}, all saved in {self.name}"],
                 failed=[f"{plural(total - removed, 'saved message')} not removed"],

@@ -11,6 +11,7 @@ from mqops.brokers.capabilities import AttributeKeeper, Producer
 from mqops.brokers.model import Message, Preflight, Topic
 from mqops.brokers.steps import in_batches
 from mqops.engine.cluster import ClusterHandle
+from mqops.engine.plan import warns
 from mqops.operations.shared.accounting import accounting
 from mqops.operations.shared.message_views import BodyTally
 from mqops.support.errors import PartialFailureError, UsageError
@@ -59,7 +60,7 @@ class FitCheck:
         for name in message.attributes.names() if message.attributes else ():
             if name not in self._kept:
                 lost = f"{self._topic.name} cannot hold this of a message, so it is lost: {name}"
-                self.note(Preflight(warnings=(lost,)))
+                self.note(warns(lost))
 
     def note(self, preflight: Preflight) -> None:
         if preflight.blockers or preflight.warnings or preflight.loses_unread:

@@ -24,14 +24,14 @@ comma_separated = partial(
 )
 
 
-def name_and_value(text: str) -> tuple[str, str]:
+def _name_and_value(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name and equals):
         raise UsageError("a setting is written NAME=VALUE", suggestion="Try retention.ms=3600000.")
     return name, value
 
 
-def distinct_settings(pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
+def _distinct_settings(pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
     """Refuses a name that is given twice, where the later value would hide the earlier."""
     names = [name for name, _ in pairs]
     if repeated := sorted({name for name in names if names.count(name) > 1}):
@@ -39,6 +39,9 @@ def distinct_settings(pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
             f"the setting {join_words(repeated)} is given twice", suggestion="Give each one once."
         )
     return dict(pairs)
+
+
+settings = partial(Flag, parse=_name_and_value, collect=_distinct_settings)
 
 
 def bytes_of(text: str | None) -> bytes | None:

@@ -1,10 +1,9 @@
 """Messages as text. Revealed content is escaped, so it cannot act on the terminal."""
 
-import json
 from collections.abc import Sequence
 
-from mqops.engine.terminal import Terminal
-from mqops.operations.shared.message_views import ContentView, MessageView
+from mqops.engine.verbs import Terminal
+from mqops.operations.shared.message_views import ContentView, MessageView, decoded_text
 from mqops.support import times
 from mqops.support.text import printable, printable_bytes
 
@@ -16,15 +15,13 @@ def _time(view: MessageView) -> str | None:
 
 
 def _content(content: ContentView) -> str:
-    if content.decoded is not None:
-        return printable(json.dumps(content.decoded, ensure_ascii=False))
+    if decoded := decoded_text(content):
+        return printable(decoded)
     raw = content.raw()
     text = "(null)" if raw is None else printable_bytes(raw) or "(empty)"
-    return (
-        f"{text}  (not decoded: {printable(content.decode_error)})"
-        if content.decode_error
-        else text
-    )
+    if content.decode_error:
+        text += f"  (not decoded: {printable(content.decode_error)})"
+    return text
 
 
 def message_line(view: MessageView) -> str:

@@ -12,7 +12,6 @@ from mqops.brokers.capabilities import SchemaResolver
 from mqops.brokers.model import Message, PartitionId, Topic
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.results import Fingerprint, JsonResult
-from mqops.operations.shared.positions import offset_for_json
 from mqops.support.errors import MqopsError, NetworkError, UnreachableError
 
 
@@ -108,7 +107,7 @@ class MessageViewer:
         return self._resolver is not None
 
     def view(self, message: Message) -> MessageView:
-        offset, position = offset_for_json(self._cluster, message.offset)
+        offset, position = self._cluster.offset_for_json(message.offset)
         view = MessageView(
             0 if message.partition is None else message.partition,
             offset,

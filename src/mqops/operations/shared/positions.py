@@ -1,23 +1,17 @@
 """The one grammar of positions, and how one becomes an offset in each partition."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from mqops.brokers.capabilities import LogReader, OffsetNotation
-from mqops.brokers.model import Count, Partition, PartitionId, Span, Topic
+from mqops.brokers.model import Count, Partition, PartitionId, PurgeRange, Span, Topic
 from mqops.engine.cluster import ClusterHandle
-from mqops.engine.results import Impact
-from mqops.support import times
-from mqops.support.errors import (
-    ConflictError,
-    NotFoundError,
-    NotSupportedError,
-    UsageError,
-    ValidationError,
-)
+from mqops.engine.plan import Effect
+from mqops.engine.results import Impact, count_text
+from mqops.support import errors, times
 from mqops.support.text import plural
 
 GRAMMAR = "earliest, latest, offset:N, shift:±N, datetime:<RFC 3339> or ago:<duration>"
@@ -51,7 +45,7 @@ def parse_position(text: str) -> Position:
         case "ago", _:
             moment = times.ago(value)
             return Position("time", moment=moment.replace(microsecond=0))
-    raise UsageError(f"{text!r} is not a position", suggestion=f"Use {GRAMMAR}.")
+    raise errors.UsageError(f"{text!r} is not a position", suggestion=f"Use {GRAMMAR}.")
 
 
 def parse_past_position(text: str) -> Position:
@@ -61,22 +55,22 @@ def parse_past_position(text: str) -> Position:
     return position
 
 
-def incarnation_fact(topic: Topic) -> dict[str, str]:
-    """A plan's fact that this is still the same topic, and not a new one of that name."""
-    return {f"incarnation of {topic.name}": topic.incarnation} if topic.incarnation else {}
+def incarnation_fact(*topics: Topic) -> dict[str, str]:
+    """A plan's fact that each is still the same topic, and not a new one of that name."""
+    return {f"incarnation of {each.name}": each.incarnation for each in topics if each.incarnation}
 
 
 def check_distinct(partitions: Sequence[PartitionId]) -> None:
     """Refuses stored positions that repeat a partition, which could hide from the preview."""
     if len(set(map(str, partitions))) != len(partitions):
-        raise ValidationError(
+        raise errors.ValidationError(
             "the saved positions name one partition twice", suggestion="Save a fresh plan."
         )
 
 
 def check_incarnation(topic: Topic, incarnation: str | None) -> None:
     if incarnation is not None and topic.incarnation != incarnation:
-        raise ConflictError(
+        raise errors.ConflictError(
             f"{topic.name} has been re-created or renumbered, so its saved positions mean nothing",
             suggestion="Preview the change afresh.",
             details={"planned": [incarnation], "now": [topic.incarnation]},
@@ -90,18 +84,19 @@ class Positions:
         self, cluster: ClusterHandle, topic: Topic, chosen: Sequence[PartitionId] = ()
     ) -> None:
         if topic.partitions is None:
-            raise NotSupportedError(
+            raise errors.NotSupportedError(
                 f"{topic.name} is a queue, and its messages have no positions",
                 suggestion="Leave out any partition or position. To copy a queue, use "
                 "'message export' and 'message import'; to see its head, 'message peek'.",
             )
         self._cluster = cluster
+        self.label = cluster.offset_text
         self._notation = cluster.optional(OffsetNotation)
         self.topic = topic
         self.warnings: list[str] = []
         by_name = {str(partition.id): partition for partition in topic.partitions}
         if missing := [str(wanted) for wanted in chosen if str(wanted) not in by_name]:
-            raise NotFoundError(
+            raise errors.NotFoundError(
                 f"{topic.name} has no partition {missing[0]}",
                 suggestion=f"It has {plural(len(by_name), 'partition')}. "
                 "'topic describe' shows them; to name several, repeat --partition.",
@@ -123,7 +118,7 @@ class Positions:
         ends = self.resolve(until or Position("latest"))
         swapped = until and until.moment and start.moment and until.moment < start.moment
         if swapped or any(ends[key] < offset for key, offset in starts.items()):
-            raise UsageError(
+            raise errors.UsageError(
                 f"the range ends at {until}, before its start at {start}",
                 suggestion="Swap --from and --until.",
             )
@@ -133,9 +128,6 @@ class Positions:
             )
         limits = {p.id: min(ends[p.id], p.readable_end) for p in self.partitions}
         return [Span(key, starts[key], max(starts[key], end)) for key, end in limits.items()]
-
-    def label(self, offset: int | None) -> str:
-        return offset_text(self._cluster, offset)
 
     def _offset(
         self,
@@ -154,9 +146,11 @@ class Positions:
         elif position.value.isdigit():
             offset = int(position.value)
         else:
-            raise UsageError(f"{position} is not an offset", suggestion="Give one whole number.")
+            raise errors.UsageError(
+                f"{position} is not an offset", suggestion="Give one whole number."
+            )
         if not partition.start <= offset <= partition.end:
-            raise UsageError(
+            raise errors.UsageError(
                 f"{position} lands on {self.label(offset)}, outside partition {partition.id} of "
                 f"{self.topic.name}, which runs from {self.label(partition.start)} "
                 f"to {self.label(partition.end)}",
@@ -168,13 +162,13 @@ class Positions:
         self, partition: Partition, current: dict[PartitionId, int | None] | None
     ) -> int:
         if current is None or self._notation:
-            raise UsageError(
+            raise errors.UsageError(
                 "shift:±N counts from a group's numeric offset, and there is none here",
                 suggestion="Use earliest, latest, an offset or a time.",
             )
         committed = current.get(partition.id)
         if committed is None:
-            raise UsageError(
+            raise errors.UsageError(
                 f"the group has no committed offset to shift on partition {partition.id} "
                 f"of {self.topic.name}",
                 suggestion="Choose the other partitions with --partition, or give a time.",
@@ -204,24 +198,20 @@ def _named(partitions: Sequence[Partition]) -> str:
     return f"partition{'s' * (len(partitions) > 1)} {', '.join(str(p.id) for p in partitions)}"
 
 
-def offset_for_json(cluster: ClusterHandle, offset: int | None) -> tuple[int | None, str | None]:
-    """The number for JSON, and the broker's own notation where it has one."""
-    notation = cluster.optional(OffsetNotation) if offset is not None else None
-    return notation.show_offset(offset) if notation and offset is not None else (offset, None)
-
-
-def offset_text(cluster: ClusterHandle, offset: int | None) -> str:
-    number, notation = offset_for_json(cluster, offset)
-    return notation or ("none" if number is None else str(number))
+def range_effect(
+    cluster: ClusterHandle, summary: str, ranges: Iterable[PurgeRange], facts: dict[str, str]
+) -> Effect:
+    """An effect whose table has a row for the messages of each partition."""
+    label = cluster.offset_text
+    rows = ((str(r.partition), label(r.start), label(r.end), count_text(r.count)) for r in ranges)
+    return Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), tuple(rows), facts)
 
 
 def impact(
     cluster: ClusterHandle, partition: PartitionId, start: int | None, to: int | None, count: Count
 ) -> Impact:
-    (start, from_position), (to, to_position) = (
-        offset_for_json(cluster, start),
-        offset_for_json(cluster, to),
-    )
+    start, from_position = cluster.offset_for_json(start)
+    to, to_position = cluster.offset_for_json(to)
     return Impact(
         partition=partition,
         start=start,

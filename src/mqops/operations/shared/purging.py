@@ -11,9 +11,8 @@ from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
 from mqops.engine.results import Fingerprint, Impact, JsonResult, amount, count_text, may_be_some
-from mqops.governance.plans import Effect
 from mqops.operations.shared.backup import Backup
-from mqops.operations.shared.positions import impact, incarnation_fact, offset_text
+from mqops.operations.shared.positions import impact, incarnation_fact, range_effect
 from mqops.support.errors import NotFoundError
 from mqops.support.text import join_words
 
@@ -27,8 +26,6 @@ class GroupLoss(JsonResult, frozen=True):
 
 
 class PurgeResult(JsonResult, frozen=True, kw_only=True):
-    """What the results of the two kinds of purge share."""
-
     impact: list[Impact]
     total: int | None
     accuracy: Accuracy
@@ -105,23 +102,14 @@ class Purge:
             beyond = any((n.value or 0) > (self.total.value or 0) for n in self.losses.values())
             summary += "; of all that is cleared, " if beyond else ", of which "
             summary += join_words(unread)
-        rows = tuple(
-            (
-                str(cut.partition),
-                offset_text(cluster, cut.start),
-                offset_text(cluster, cut.end),
-                count_text(cut.count),
-            )
-            for cut in self.preview.cuts
-        )
         facts = incarnation_fact(self.topic) | self.facts | (backup.facts if backup else {})
         preflight = self.preview.preflight
         if backup:
             preflight += backup.preflight(spans, self.total, self.takes_all)
         return Plan(
             pinned,
-            Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
-            [WriteTarget.on(cluster, pinned.subject()[0], [self.topic])],
+            range_effect(cluster, summary, self.preview.cuts, facts),
+            [WriteTarget.on(cluster, pinned.verb, [self.topic])],
             self._apply,
             preflight,
             _POINTERS_UNDO if backup and self.of_pointers else Backup.undo(backup),
@@ -141,9 +129,8 @@ class Purge:
         if purged.still_stored and may_be_some(purged.still_stored):
             sentence += f"; the broker still stores {amount(purged.still_stored)}"
         sentence += f"; the messages are in {backup.name}" if backup else ""
-        return Applied(
-            sentence, self.kind, self._result(purged), f"purge count={count_text(purged.removed)}"
-        )
+        diff = f"purge count={count_text(purged.removed)}"
+        return Applied(sentence, self.kind, self._result(purged), diff)
 
     def _result(self, purged: PurgeCounts) -> PurgeResult:
         cuts, removed = self.preview.cuts, purged.removed

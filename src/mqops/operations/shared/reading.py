@@ -43,7 +43,7 @@ class Window:
             return None
         positions = Positions(cluster, topic, self.partitions)
         spans = positions.readable(start, until)
-        cluster.backend.warnings += positions.warnings
+        cluster.warn(*positions.warnings)
         return spans
 
 
@@ -55,9 +55,8 @@ def read(
 ) -> Generator[Message, None, None]:
     """At most `limit` messages, from the spans or else from a queue's head."""
     if spans is None:
-        messages = cluster.use(QueueBrowser, "read a queue without consuming it").browse(
-            topic, limit
-        )
+        browser = cluster.use(QueueBrowser, "read a queue without consuming it")
+        messages = browser.browse(topic, limit)
     else:
         messages = cluster.use(LogReader, "read messages").read(topic, non_empty(spans))
     with contextlib.closing(messages):

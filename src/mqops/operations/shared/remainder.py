@@ -30,14 +30,17 @@ def remaining_notes(left: Remaining | None) -> tuple[str, ...]:
     return (left.note,) if left else ()
 
 
+def with_remaining(sentence: str, left: Remaining | None) -> str:
+    return f"{sentence}; {left.note}" if left else sentence
+
+
 def count_beyond(
     cluster: ClusterHandle, topic: Topic, wanted: Sequence[Span], taken: Iterable[Span]
 ) -> Count:
     """The messages of `wanted` that follow what was taken from the front of each span."""
     reached = {span.partition: span.end for span in taken}
-    rest = non_empty(
-        [Span(s.partition, max(s.start, reached.get(s.partition, 0)), s.end) for s in wanted]
-    )
+    rest = [Span(s.partition, max(s.start, reached.get(s.partition, 0)), s.end) for s in wanted]
+    rest = non_empty(rest)
     log = cluster.use(LogReader, "count messages")
     return Count.total(log.count(topic, rest, False) if rest else ())
 

@@ -9,17 +9,9 @@ from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
+from mqops.brokers import model
 from mqops.brokers.capabilities import CopyTarget, LogReader
-from mqops.brokers.model import (
-    Message,
-    PartitionId,
-    Preflight,
-    ProduceReceipt,
-    RetentionLimit,
-    Span,
-    TargetCapacity,
-    Topic,
-)
+from mqops.brokers.model import Message, PartitionId, Preflight, Span, TargetCapacity, Topic
 from mqops.engine.cluster import ClusterHandle
 from mqops.support.errors import AuthError, BackendError, PartialFailureError
 from mqops.support.text import plural
@@ -33,7 +25,7 @@ def capacity_for(cluster: ClusterHandle, topic: Topic, copies: Sequence[Message]
     return cluster.use(CopyTarget, "say what a topic has room for").capacity_for(topic, copies)
 
 
-def _evictions(topic: Topic, limits: Sequence[RetentionLimit]) -> list[str]:
+def _evictions(topic: Topic, limits: Sequence[model.RetentionLimit]) -> list[str]:
     return [
         f"{topic.name} keeps to {limit.name} by dropping its oldest messages: it holds "
         f"{'an unknown amount' if limit.used is None else f'{limit.used:,}'} of {limit.most:,}, "
@@ -54,7 +46,7 @@ class CapacityForecast:
         self._cluster, self._topic = cluster, topic
         self._pending: list[Message] = []
         self._pending_bytes = 0
-        self._limits: dict[str, RetentionLimit] = {}
+        self._limits: dict[str, model.RetentionLimit] = {}
         self._drops: dict[str, None] = {}
         self._hazards: dict[str, None] = {}
 
@@ -98,7 +90,7 @@ def copy_safely(
     cluster: ClusterHandle,
     topic: Topic,
     copies: Sequence[Message],
-    send: Callable[[], Sequence[ProduceReceipt]],
+    send: Callable[[], Sequence[model.ProduceReceipt]],
 ) -> None:
     """Calls `send`, and returns only if the originals of `copies` may now be removed."""
     before = capacity_for(cluster, topic, copies)
@@ -122,7 +114,7 @@ def copy_safely(
 def _are_stored(
     cluster: ClusterHandle,
     topic: Topic,
-    receipts: Sequence[ProduceReceipt],
+    receipts: Sequence[model.ProduceReceipt],
     before: TargetCapacity,
     sent: int,
 ) -> bool:
@@ -139,9 +131,7 @@ def _are_stored(
 def _lie_at(cluster: ClusterHandle, topic: Topic, offsets: dict[PartitionId, list[int]]) -> bool:
     held = {partition.id: partition for partition in topic.partitions or ()}
     spans = [Span(key, min(each), max(each) + 1) for key, each in offsets.items()]
-    if not all(
-        span.partition in held and held[span.partition].start <= span.start for span in spans
-    ):
+    if not all(s.partition in held and held[s.partition].start <= s.start for s in spans):
         return False
     # Behind another producer's open transaction, a copy is stored but cannot be read yet.
     readable = [s for s in spans if held[s.partition].stable_end in (None, held[s.partition].end)]

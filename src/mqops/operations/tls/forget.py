@@ -2,13 +2,11 @@
 
 from typing import Annotated
 
-from mqops.brokers.model import Preflight
 from mqops.contexts import clusters
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, WriteTarget
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.plans import Effect
-from mqops.governance.risk import GUARDED_CONTEXT, R0, Action
+from mqops.engine.plan import Applied, Effect, Plan, Request, WriteTarget, warns
+from mqops.engine.verbs import R0, Flag, Verb
+from mqops.governance.risk import GUARDED_CONTEXT
 from mqops.operations.tls.list import BY_ADDRESS, list_pins
 from mqops.support.errors import NotFoundError
 from mqops.support.text import plural
@@ -29,10 +27,8 @@ TLS_FORGET = Verb(
 class ForgetPins(Request, tag="tls forget", frozen=True):
     """Forget the keys of ADDRESS, after they were rotated on purpose."""
 
+    verb = TLS_FORGET
     address: Annotated[str, Flag("ADDRESS")]
-
-    def subject(self) -> tuple[Action, str]:
-        return TLS_FORGET, self.address
 
     def plan(self, invocation: Invocation) -> Plan:
         address = self.address.strip().lower()
@@ -53,14 +49,12 @@ class ForgetPins(Request, tag="tls forget", frozen=True):
             )
 
         guards = clusters.guards_at(invocation.store, address)
+        summary = f"{plural(len(doomed), 'pinned key')} of {address} will be forgotten"
+        rows = tuple((pin.fingerprint, pin.file) for pin in doomed)
         return Plan(
             self,
-            Effect(
-                f"{plural(len(doomed), 'pinned key')} of {address} will be forgotten",
-                ("FINGERPRINT", "FILE"),
-                tuple((pin.fingerprint, pin.file) for pin in doomed),
-            ),
+            Effect(summary, ("FINGERPRINT", "FILE"), rows),
             [WriteTarget.local(TLS_FORGET, guards, guards[0] if guards else None)],
             apply,
-            Preflight(warnings=("The next connection pins whichever valid key the server shows.",)),
+            warns("The next connection pins whichever valid key the server shows."),
         )

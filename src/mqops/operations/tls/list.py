@@ -4,17 +4,13 @@ from msgspec import structs
 
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import JsonResult, Listing, listing
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Verb
-from mqops.governance.risk import R0
+from mqops.engine.verbs import Terminal, local_verb
 
 BY_ADDRESS = {"--context --backend": "pins go by address"}
-TLS_LIST = Verb("tls list", R0, audited=False, local=True, refuses=BY_ADDRESS)
+TLS_LIST = local_verb("tls list", refuses=BY_ADDRESS)
 
 
 class PinItem(JsonResult, frozen=True):
-    """A pinned key, and the file that holds it."""
-
     address: str
     fingerprint: str
     file: str

@@ -5,20 +5,15 @@ from typing import Annotated
 from mqops.brokers import capabilities as can
 from mqops.brokers.model import Preflight
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, WriteTarget
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.plans import Effect
-from mqops.governance.risk import R2, Action
+from mqops.engine.plan import Applied, Effect, Plan, Request, WriteTarget, blocks, warns
+from mqops.engine.verbs import R2, Flag, Verb
 from mqops.operations.shared import flags
 from mqops.operations.shared.positions import incarnation_fact
 from mqops.operations.topics.describe import summarize_topic
 from mqops.support.text import plural
 
 TOPIC_ALTER = Verb(
-    "topic alter",
-    R2,
-    needs=can.PartitionGrower,
-    example="orders --partitions 6 --dry-run",
+    "topic alter", R2, needs=can.PartitionGrower, example="orders --partitions 6 --dry-run"
 )
 
 
@@ -29,11 +24,9 @@ class GrowTopic(Request, frozen=True, tag="topic alter"):
     `partitions` is the new total; 0 changes nothing.
     """
 
+    verb = TOPIC_ALTER
     topic: flags.TopicName
     partitions: Annotated[int, Flag("--partitions", "The new total.", at_least=0, default=0)]
-
-    def subject(self) -> tuple[Action, str]:
-        return TOPIC_ALTER, self.topic
 
     def plan(self, invocation: Invocation) -> Plan:
         cluster = invocation.cluster
@@ -43,22 +36,20 @@ class GrowTopic(Request, frozen=True, tag="topic alter"):
         total = self.partitions or present
         summary = f"{topic.name} will go from {plural(present, 'partition')} to {total:,}"
         if total < present:
-            preflight = Preflight(("partitions can be added, but never removed",))
+            preflight = blocks("partitions can be added, but never removed")
         elif total == present:
-            summary, preflight = (
-                f"{topic.name} will keep its {plural(present, 'partition')}",
-                Preflight(),
-            )
+            summary = f"{topic.name} will keep its {plural(present, 'partition')}"
+            preflight = Preflight()
         else:
             moved = "a key may now map to another partition, so order per key can break once"
-            preflight = grower.check_grow(topic, total) + Preflight(warnings=(moved,))
+            preflight = grower.check_grow(topic, total) + warns(moved)
 
         def apply() -> Applied:
             if total > present:
                 grower.grow_partitions(topic, total)
-            sentence = f"{topic.name} has {plural(total, 'partition')}"
+            grown = summarize_topic(cluster, cluster.topic(self.topic))
             return Applied(
-                sentence, "TopicDescription", summarize_topic(cluster, cluster.topic(self.topic))
+                f"{topic.name} has {plural(total, 'partition')}", "TopicDescription", grown
             )
 
         effect = Effect(summary, facts=incarnation_fact(topic))

@@ -1,5 +1,6 @@
 """`topic config`: reads and changes a topic's settings."""
 
+from functools import partial
 from typing import Annotated
 
 from mqops.brokers import capabilities as can
@@ -7,33 +8,22 @@ from mqops.brokers.model import ConfigEntry
 from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import matches
-from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
+from mqops.engine.plan import Applied, Effect, Plan, Request, Undo, WriteTarget
 from mqops.engine.results import ClusterResult, Coordinate, JsonResult, amount
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.plans import Effect
-from mqops.governance.risk import R0, R2, R3, Action
+from mqops.engine.verbs import R0, R2, R3, Action, Flag, Terminal, Verb
 from mqops.operations.shared import flags
 from mqops.operations.shared.positions import incarnation_fact
 from mqops.support.errors import UsageError
 from mqops.support.text import join_words, plural
 
-_LOSES_DATA = ("the change can delete data", R3)
-TOPIC_CONFIG_GET = Verb("topic config get", R0, needs=can.TopicConfigurer, example="orders")
-TOPIC_CONFIG_SET = Verb(
-    "topic config set",
-    R2,
-    aggravation=_LOSES_DATA,
-    needs=can.TopicConfigurer,
-    example="orders retention.ms=3600000 --dry-run",
+_config_verb = partial(Verb, needs=can.TopicConfigurer)
+_config_change = partial(_config_verb, tier=R2, aggravation=("the change can delete data", R3))
+TOPIC_CONFIG_GET = _config_verb("topic config get", R0, example="orders")
+TOPIC_CONFIG_SET = _config_change(
+    "topic config set", example="orders retention.ms=3600000 --dry-run"
 )
-TOPIC_CONFIG_UNSET = Verb(
-    "topic config unset",
-    R2,
-    aggravation=_LOSES_DATA,
-    needs=can.TopicConfigurer,
-    example="orders retention.ms --dry-run",
-)
+TOPIC_CONFIG_UNSET = _config_change("topic config unset", example="orders retention.ms --dry-run")
+_CHANGES = flags.settings("NAME=VALUE...", "A null value unsets that setting.")
 
 
 class SettingChange(JsonResult, frozen=True):
@@ -62,15 +52,7 @@ class ConfigureTopic(Request, frozen=True, tag="topic config"):
     """
 
     topic: flags.TopicName
-    changes: Annotated[
-        dict[str, str | None],
-        Flag(
-            "NAME=VALUE...",
-            "A null value unsets that setting.",
-            parse=flags.name_and_value,
-            collect=flags.distinct_settings,
-        ),
-    ]
+    changes: Annotated[dict[str, str | None], _CHANGES]
 
     def subject(self) -> tuple[Action, str]:
         only_unsets = all(value is None for value in self.changes.values())
@@ -174,17 +156,11 @@ def get_topic_config(
     """Show a topic's settings, or those that match."""
     with audited_read(invocation, TOPIC_CONFIG_GET, name):
         cluster = invocation.cluster
-        entries = cluster.use(can.TopicConfigurer, "configure topics").topic_config(
-            cluster.topic(name)
-        )
+        configurer = cluster.use(can.TopicConfigurer, "configure topics")
+        entries = configurer.topic_config(cluster.topic(name))
         settings = [
             TopicSetting(entry.name, entry.value, entry.overridden, entry.source)
             for entry in sorted(entries, key=lambda entry: entry.name)
             if matches(entry.name, pattern)
         ]
-        return TopicConfig(
-            cluster.coordinate(name),
-            settings,
-            target=cluster.target,
-            warnings=cluster.take_warnings(),
-        )
+        return TopicConfig(cluster.coordinate(name), settings, **cluster.result_fields())

@@ -7,34 +7,27 @@ from mqops.brokers import capabilities as can
 from mqops.brokers.model import TopicSpec
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
-from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.plans import Effect
-from mqops.governance.risk import R1, Action
+from mqops.engine.plan import Applied, Effect, Plan, Request, Undo, WriteTarget
+from mqops.engine.verbs import R1, Flag, Verb
 from mqops.operations.shared import flags
 from mqops.operations.topics.describe import summarize_topic
 from mqops.support.errors import AlreadyExistsError, NotFoundError
 from mqops.support.text import join_words, plural
 
 TOPIC_CREATE = Verb(
-    "topic create",
-    R1,
-    needs=can.TopicCreator,
-    example="refunds --partitions 3 --yes",
+    "topic create", R1, needs=can.TopicCreator, example="refunds --partitions 3 --yes"
 )
 
 
 class CreateTopic(Request, frozen=True, tag="topic create"):
     """Creates a topic. None leaves a number to the broker."""
 
+    verb = TOPIC_CREATE
     topic: str
     partitions: int | None = None
     replicas: int | None = None
     settings: dict[str, str] = {}
     subjects: tuple[str, ...] = ()
-
-    def subject(self) -> tuple[Action, str]:
-        return TOPIC_CREATE, self.topic
 
     def plan(self, invocation: Invocation) -> Plan:
         cluster = invocation.cluster
@@ -80,13 +73,7 @@ def create_topic(
     ] = None,
     settings: Annotated[
         dict[str, str] | None,
-        Flag(
-            "--topic-config",
-            "A setting; may be repeated.",
-            metavar="NAME=VALUE",
-            parse=flags.name_and_value,
-            collect=flags.distinct_settings,
-        ),
+        flags.settings("--topic-config", "A setting; may be repeated.", metavar="NAME=VALUE"),
     ] = None,
     subjects: Annotated[
         list[str] | None,

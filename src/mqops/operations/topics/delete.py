@@ -1,29 +1,23 @@
 """`topic delete`: deletes a topic."""
 
 from mqops.brokers import capabilities as can
-from mqops.brokers.model import Preflight, Topic
+from mqops.brokers.model import Preflight, PurgeRange, Topic
 from mqops.engine.audit import AuditFields
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, WriteTarget
-from mqops.engine.results import DeleteResult, amount, count_text
-from mqops.engine.verbs import Verb
-from mqops.governance.plans import Effect
-from mqops.governance.risk import R3, Action
+from mqops.engine.results import DeleteResult, amount
+from mqops.engine.verbs import R3, Verb
 from mqops.operations.shared import flags
 from mqops.operations.shared.backup import Backup
 from mqops.operations.shared.counting import held_back, message_count, partition_counts
-from mqops.operations.shared.positions import incarnation_fact, offset_text
+from mqops.operations.shared.positions import incarnation_fact, range_effect
 from mqops.operations.shared.restore_commands import spec_of
 from mqops.support.errors import ConflictError
 from mqops.support.text import join_words, plural
 
 TOPIC_DELETE = Verb(
-    "topic delete",
-    R3,
-    "allow-topic-delete",
-    needs=can.TopicDeleter,
-    example="orders --dry-run",
+    "topic delete", R3, "allow-topic-delete", needs=can.TopicDeleter, example="orders --dry-run"
 )
 
 
@@ -31,11 +25,9 @@ TOPIC_DELETE = Verb(
 class DeleteTopic(Request, frozen=True, tag="topic delete"):
     """Delete a topic with all its messages."""
 
+    verb = TOPIC_DELETE
     topic: flags.TopicName
     backup: flags.BackupFile = None
-
-    def subject(self) -> tuple[Action, str]:
-        return TOPIC_DELETE, self.topic
 
     def plan(self, invocation: Invocation) -> Plan:
         cluster = invocation.cluster
@@ -52,15 +44,8 @@ class DeleteTopic(Request, frozen=True, tag="topic delete"):
         summary += "".join(f", and {more}" for more in held_back(cluster, topic, exact=True))
         if readers:
             summary += f"; it is read by {join_words(readers)}"
-        rows = tuple(
-            (
-                str(p.id),
-                offset_text(cluster, p.start),
-                offset_text(cluster, p.end),
-                count_text(count),
-            )
-            for p, count in zip(topic.partitions or (), counts, strict=True)
-        )
+        pairs = zip(topic.partitions or (), counts, strict=True)
+        ranges = [PurgeRange(each.id, each.start, each.end, count) for each, count in pairs]
         backup = Backup.planned(invocation, topic, self.backup)
         spans = None if topic.partitions is None else topic.spans()
         preflight += backup.preflight(spans, total) if backup else Preflight()
@@ -78,7 +63,7 @@ class DeleteTopic(Request, frozen=True, tag="topic delete"):
         facts = incarnation_fact(topic) | (backup.facts if backup else {})
         return Plan(
             DeleteTopic(self.topic, backup.name if backup else None),
-            Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
+            range_effect(cluster, summary, ranges, facts),
             [WriteTarget.on(cluster, TOPIC_DELETE, [topic])],
             apply,
             preflight,

@@ -1,17 +1,17 @@
 """`topic describe`: shows a topic's retained ranges, replicas and readers."""
 
+from msgspec import structs
+
 from mqops.brokers.capabilities import GroupReader, TopicReader
 from mqops.brokers.model import Accuracy, Count, Partition, PartitionId, Topic
 from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
+from mqops.engine.names import matches
 from mqops.engine.results import Coordinate, JsonResult, Target, count_text
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Verb
-from mqops.governance.risk import R0
+from mqops.engine.verbs import R0, Terminal, Verb
 from mqops.operations.shared import flags
 from mqops.operations.shared.counting import held_back, message_count, partition_counts
-from mqops.operations.shared.positions import offset_for_json
 from mqops.support.errors import AuthError
 
 TOPIC_DESCRIBE = Verb("topic describe", R0, needs=TopicReader, example="orders")
@@ -58,6 +58,11 @@ def summarize_topic(cluster: ClusterHandle, topic: Topic) -> TopicDescription:
     )
 
 
+def matching_topics(cluster: ClusterHandle, pattern: str) -> list[TopicDescription]:
+    topics = sorted(cluster.topics.list_topics(), key=lambda topic: topic.name)
+    return [summarize_topic(cluster, topic) for topic in topics if matches(topic.name, pattern)]
+
+
 def _text(result: TopicDescription, terminal: Terminal) -> str:
     facts: list[tuple[str, object]] = [
         ("Topic", result.coordinate.topic),
@@ -93,34 +98,27 @@ def describe_topic(invocation: Invocation, name: flags.TopicName) -> TopicDescri
         counts = partition_counts(cluster, topic, invocation.options.exact)
         others = held_back(cluster, topic, invocation.options.exact)
         total = message_count(topic, [*counts, *(each for each in others.values() if each.value)])
-        ranges = [
-            _range(cluster, *pair) for pair in zip(topic.partitions or (), counts, strict=True)
-        ]
+        pairs = zip(topic.partitions or (), counts, strict=True)
+        ranges = [_range(cluster, *pair) for pair in pairs]
         groups, warnings = None, [f"beside its partitions, it has {more}" for more in others]
         try:
             if reader := cluster.optional(GroupReader):
                 groups = sorted(reader.groups_of(topic))
         except AuthError as refusal:
             warnings.append(f"the groups that read it are not shown: {refusal}")
-        summary = summarize_topic(cluster, topic)
-        return TopicDescription(
-            summary.coordinate,
-            summary.partitions,
-            summary.config,
-            summary.protected,
-            summary.internal,
-            total.value,
-            total.accuracy,
-            None if topic.partitions is None else ranges,
-            groups,
-            cluster.target,
-            warnings + cluster.take_warnings(),
+        return structs.replace(
+            summarize_topic(cluster, topic),
+            messages=total.value,
+            accuracy=total.accuracy,
+            ranges=None if topic.partitions is None else ranges,
+            groups=groups,
+            **cluster.result_fields(*warnings),
         )
 
 
 def _range(cluster: ClusterHandle, partition: Partition, count: Count) -> PartitionRange:
-    start, start_position = offset_for_json(cluster, partition.start)
-    end, end_position = offset_for_json(cluster, partition.end)
+    start, start_position = cluster.offset_for_json(partition.start)
+    end, end_position = cluster.offset_for_json(partition.end)
     return PartitionRange(
         partition=partition.id,
         start=start,

@@ -3,13 +3,10 @@
 from mqops.brokers.capabilities import TopicReader
 from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
-from mqops.engine.names import matches
 from mqops.engine.results import Listing, listing
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Verb
-from mqops.governance.risk import R0
+from mqops.engine.verbs import R0, Terminal, Verb
 from mqops.operations.shared import flags
-from mqops.operations.topics.describe import TopicDescription, summarize_topic
+from mqops.operations.topics.describe import TopicDescription, matching_topics
 
 TOPIC_LIST = Verb("topic list", R0, needs=TopicReader, example="--pattern 'orders*'")
 
@@ -24,9 +21,6 @@ def list_topics(invocation: Invocation, pattern: flags.Pattern = "") -> Listing[
     """List topics, by name."""
     with audited_read(invocation, TOPIC_LIST) as audit:
         cluster = invocation.cluster
-        topics = sorted(cluster.topics.list_topics(), key=lambda topic: topic.name)
-        items = [
-            summarize_topic(cluster, topic) for topic in topics if matches(topic.name, pattern)
-        ]
+        items = matching_topics(cluster, pattern)
         audit.diff = f"count={len(items)}"
-        return listing(items, cluster.target, cluster.take_warnings())
+        return listing(items, **cluster.result_fields())

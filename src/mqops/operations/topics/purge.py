@@ -6,12 +6,11 @@ from typing import Annotated
 from msgspec import structs
 
 from mqops.brokers import capabilities as can
-from mqops.brokers.model import Preflight, Span
+from mqops.brokers.model import Span
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Plan, Request
+from mqops.engine.plan import Plan, Request, warns
 from mqops.engine.results import Coordinate
-from mqops.engine.verbs import Flag, Verb
-from mqops.governance.risk import R3, Action
+from mqops.engine.verbs import R3, Flag, Verb
 from mqops.operations.shared import flags
 from mqops.operations.shared.backup import Backup
 from mqops.operations.shared.dlqs import require_dlq
@@ -25,14 +24,13 @@ TOPIC_PURGE = Verb(
     needs=can.Purger,
     example="orders --before ago:1h --dry-run",
 )
+_Dlq = Annotated[bool, Flag("--dlq", "Refuse unless it is a DLQ; on Kafka, any topic is.")]
 _Before = Annotated[
     str, Flag("--before", f"Keep from here: {flags.POSITIONS}.", metavar="POSITION")
 ]
 
 
 class TopicPurgeResult(PurgeResult, frozen=True, kw_only=True):
-    """What a purge of a topic took, or would take."""
-
     coordinate: Coordinate
     dlq: bool
 
@@ -41,18 +39,14 @@ class TopicPurgeResult(PurgeResult, frozen=True, kw_only=True):
 class PurgeTopic(Request, frozen=True, tag="topic purge"):
     """Remove a topic's messages, and say who has not read them."""
 
+    verb = TOPIC_PURGE
     topic: flags.TopicName
-    dlq: Annotated[bool, Flag("--dlq", "Refuse unless it is a DLQ; on Kafka, any topic is.")] = (
-        False
-    )
+    dlq: _Dlq = False
     partitions: flags.Partitions = ()
     before: _Before = "latest"
     backup: flags.BackupFile = None
     spans: tuple[Span, ...] | None = None
     incarnation: str | None = None
-
-    def subject(self) -> tuple[Action, str]:
-        return TOPIC_PURGE, self.topic
 
     def plan(self, invocation: Invocation) -> Plan:
         cluster = invocation.cluster
@@ -81,9 +75,7 @@ class PurgeTopic(Request, frozen=True, tag="topic purge"):
         purge = Purge(
             cluster,
             topic,
-            structs.replace(
-                preview, preflight=preview.preflight + Preflight(warnings=tuple(warnings))
-            ),
+            structs.replace(preview, preflight=preview.preflight + warns(*warnings)),
             unread_by_group(invocation, topic, spans or ()),
             backup,
             kind="TopicPurgeResult",
@@ -94,11 +86,6 @@ class PurgeTopic(Request, frozen=True, tag="topic purge"):
             remove=lambda: purger.purge(topic, preview.cuts),
             takes_all=preview.bounded,
         )
-        pinned = structs.replace(
-            self,
-            before=str(position),
-            backup=backup.name if backup else None,
-            spans=spans,
-            incarnation=topic.incarnation,
-        )
-        return purge.plan(pinned)
+        pinned = structs.replace(self, before=str(position), spans=spans)
+        name = backup.name if backup else None
+        return purge.plan(structs.replace(pinned, backup=name, incarnation=topic.incarnation))

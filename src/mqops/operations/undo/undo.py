@@ -6,13 +6,10 @@ from typing import Annotated, Any
 
 from msgspec import structs
 
-from mqops.brokers.model import Preflight
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request
-from mqops.engine.terminal import Terminal
-from mqops.engine.verbs import Flag, Verb
+from mqops.engine.plan import Applied, Plan, Request, warns
+from mqops.engine.verbs import Action, Flag, Terminal, Verb
 from mqops.governance.audit.query import AuditFilter, query
-from mqops.governance.risk import Action
 from mqops.governance.undo import UndoRecord, UndoStore
 from mqops.operations.catalog import restore_request
 from mqops.support import times
@@ -74,7 +71,7 @@ class UndoWrite(Request, frozen=True, tag="undo"):
             pinned=UndoWrite(record.id),
             effect=structs.replace(plan.effect, facts=plan.effect.facts | facts),
             apply=apply,
-            preflight=Preflight(warnings=(which, *rough, *passed)) + plan.preflight,
+            preflight=warns(which, *rough, *passed) + plan.preflight,
             audit=structs.replace(plan.audit, undoes=record.id),
             resource=plan.pinned.subject()[1],
         )
