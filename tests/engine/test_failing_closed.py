@@ -60,7 +60,7 @@ def test_an_untested_version_is_named_and_takes_nothing_away(broker, monkeypatch
 def test_letters_stay_when_their_copies_vanish_for_a_reason_nobody_foresaw(broker, monkeypatch):
     dlq, _ = broker.driver.dead_letter(letters := broker.records(8))
     broker.driver.create_topic(target := f"{dlq}-target", max_msgs=3)
-    monkeypatch.setattr(safe_copy, "room_for", lambda *_: TargetCapacity())
+    monkeypatch.setattr(safe_copy, "capacity_for", lambda *_: TargetCapacity())
     result = broker.run("dlq", "redrive", dlq, "--target", target, *APPROVED)
     assert result.error["code"] == "PARTIAL_FAILURE"
     assert "does not show them all" in result.err
@@ -107,7 +107,7 @@ def test_a_backup_that_a_second_source_contradicts_removes_nothing(
         for message in read(*arguments):
             yield structs.replace(message, body=b"other") if file.exists() else message
 
-    monkeypatch.setattr(NatsCapacity, "stored_in", lambda *_: figure)
+    monkeypatch.setattr(NatsCapacity, "stored_total", lambda *_: figure)
     monkeypatch.setattr(backup, "read", differing)
     error = broker.run("topic", verb, topic, "--backup", file, *APPROVED).error
     assert (error["code"], "nothing was removed" in error["message"]) == ("CONFLICT", True)
