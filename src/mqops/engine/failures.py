@@ -3,13 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 
-from mqops.support.errors import (
-    AuditIncompleteError,
-    MqopsError,
-    PartialFailureError,
-    describe_error,
-    leaves_doubt,
-)
+from mqops.support import errors
 
 
 @contextlib.contextmanager
@@ -20,11 +14,13 @@ def reporting_partial_failure(
     try:
         yield
     except (Exception, KeyboardInterrupt) as error:
-        if isinstance(error, PartialFailureError) or not (changed() or leaves_doubt(error)):
+        if isinstance(error, errors.PartialFailureError) or not (
+            changed() or errors.leaves_doubt(error)
+        ):
             raise
-        raise PartialFailureError(
+        raise errors.PartialFailureError(
             "the change was cut short, and may or may not have been made",
-            cause=describe_error(error),
+            cause=errors.describe_error(error),
             uncertain=[summary],
             suggestion=next_step,
         ) from error
@@ -36,10 +32,10 @@ def record_outcomes(made: str, recorders: Iterable[Callable[[], None]]) -> None:
     for record in recorders:
         try:
             record()
-        except (MqopsError, KeyboardInterrupt) as error:
+        except (errors.MqopsError, KeyboardInterrupt) as error:
             unrecorded = error
     if unrecorded is not None:
-        raise AuditIncompleteError(
+        raise errors.AuditIncompleteError(
             f"the change was made ({made}), but its outcome is not in the audit log",
             cause=str(unrecorded) or "interrupted",
             suggestion="Do not repeat the change. Check the log with: mqgov audit verify",

@@ -14,6 +14,11 @@ from mqops.engine.environment import Environment, Options
 from mqops.governance.plans import Place
 from mqops.support.errors import AuthorizationError, UsageError
 
+_FIRST_STEP = (
+    "Try the built-in one with --context sandbox, or add yours:\n"
+    "mqgov ctx set dev --backend kafka --brokers 127.0.0.1:9092 && mqgov ctx use dev"
+)
+
 
 class Invocation(Environment):
     """One command or API call: its environment, the chosen context, and the clusters it opened."""
@@ -95,13 +100,9 @@ class Invocation(Environment):
             context = Context(DIRECT, options.backend)
         if context is None:
             names = ", ".join(each.name for each in self.store.contexts())
-            choose = f"Give --context, or 'mqgov ctx use', one of: {names}."
+            step = f"Give --context, or 'mqgov ctx use', one of: {names}." if names else _FIRST_STEP
             raise UsageError(
-                "no context is chosen, so there is no broker to talk to",
-                suggestion=choose
-                if names
-                else "Try the built-in one with --context sandbox, or add yours:\n"
-                "mqgov ctx set dev --backend kafka --brokers 127.0.0.1:9092 && mqgov ctx use dev",
+                "no context is chosen, so there is no broker to talk to", suggestion=step
             )
         return structs.replace(
             context,

@@ -1,5 +1,6 @@
 """Names of targets, which are always literal, and patterns for lists, which are globs."""
 
+import re
 from fnmatch import fnmatchcase
 
 from mqops.support.errors import UsageError
@@ -13,9 +14,7 @@ def check_name(name: str, noun: str) -> None:
             f"the {noun} name is empty",
             suggestion="If it came from a variable, check that it is set.",
         )
-    if len(name) > MAX_NAME_LENGTH or any(
-        char == "\0" or "\ud800" <= char <= "\udfff" for char in name
-    ):
+    if len(name) > MAX_NAME_LENGTH or re.search(r"[\0\ud800-\udfff]", name):
         raise UsageError(
             f"the {noun} name is over {MAX_NAME_LENGTH:,} characters long, or is not UTF-8 text",
             suggestion="Check the name.",

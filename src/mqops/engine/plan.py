@@ -17,7 +17,8 @@ from mqops.governance.plans import Effect
 from mqops.governance.risk import Action, Circumstances, Risk, classify, has_wildcard
 from mqops.support.text import join_words
 
-__all__ = ["Applied", "Effect", "Plan", "Request", "Undo", "WriteTarget", "blocks", "warns"]
+# What the file of a write plans with.
+__all__ = ["Applied", "Effect", "Invocation", "Plan", "Request", "Undo", "WriteTarget"]
 
 
 def warns(*warnings: str) -> Preflight:
@@ -34,6 +35,7 @@ class Request(Struct, frozen=True, tag_field="type", rename="camel", forbid_unkn
     So a subclass gives `tag=`, only ever gains fields with defaults, and holds no secret.
     """
 
+    # What it is audited as. Where that depends on its fields, a subclass overrides `subject`.
     verb: ClassVar[Action]
 
     def __post_init__(self) -> None:

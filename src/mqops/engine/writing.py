@@ -22,14 +22,7 @@ from mqops.engine.plan import Applied, ChangePlan, Outcome, Plan, Preview, Reque
 from mqops.governance import plans
 from mqops.governance.plans import Place, PlanFile
 from mqops.governance.undo import UndoRecord, UndoStore
-from mqops.support import times
-from mqops.support.errors import (
-    BackendError,
-    ConflictError,
-    MqopsError,
-    PartialFailureError,
-    UsageError,
-)
+from mqops.support import errors, times
 
 _ROWS_AUDITED = 50
 
@@ -52,7 +45,7 @@ def preview(
     try:
         for _, recorder in steps:
             recorder.end()
-    except MqopsError as error:
+    except errors.MqopsError as error:
         if any(target.enforced for target in plan.targets):
             raise
         invocation.notify(f"this is not audited, and the real run would be refused: {error}")
@@ -81,7 +74,7 @@ def prepare(
         _check_ready(invocation, plan)
         if grant.must_ask or (plan.confirmation and not (consent.approvals.yes or grant.approvers)):
             if consent.ask is None:
-                raise UsageError(
+                raise errors.UsageError(
                     f"--yes is required: {plan.confirmation}", suggestion="Add --yes to go ahead."
                 )
             confirm(consent, shown, "Go ahead?")
@@ -234,7 +227,7 @@ def _check_unmoved(before: list[str], now: list[str]) -> None:
     new = [line for line in now if line not in common]
     difference = [f"planned: {line}" for line in gone[:20]]
     difference += [f"now:     {line}" for line in new[:20]]
-    raise ConflictError(
+    raise errors.ConflictError(
         "things have moved since this was planned, so nothing was done",
         suggestion="\n".join([*difference, "Preview it again, and approve that."]),
         details={"planned": gone, "now": new},
@@ -256,7 +249,7 @@ def _check_ready(invocation: Invocation, plan: Plan) -> None:
     for cluster in plan.clusters:
         clusters.check_same_cluster(invocation.store, cluster.context, cluster.identity)
     if plan.preflight.blockers:
-        raise BackendError(
+        raise errors.BackendError(
             "this cannot be done now, so nothing was changed",
             cause="; ".join(plan.preflight.blockers),
             suggestion="Change the request or remove the obstacle, then check with --dry-run.",
@@ -304,12 +297,12 @@ def _apply_undoably(invocation: Invocation, plan: Plan, audit: AuditRecorder) ->
     store.save(record)
     try:
         return _apply(invocation, plan)
-    except PartialFailureError as error:
+    except errors.PartialFailureError as error:
         command = invocation.command_line("undo", audit.id)
         undo = f"To put {cluster.context.name} back as it was: {command}"
         error.suggestion = "\n".join(filter(None, [error.suggestion, undo]))
         raise
-    except MqopsError:
+    except errors.MqopsError:
         store.discard(audit.id)
         raise
 

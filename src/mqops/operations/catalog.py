@@ -85,7 +85,9 @@ def _declared(modules: Iterable[ModuleType], kind: type[_Action]) -> list[_Actio
 
     def order(action: Action) -> tuple[object, ...]:
         noun, *rest = action.name.split()
-        own = (rest != ["list"], action.tier, rest)
-        return [*NOUNS, noun].index(noun), own if len(rest) < 2 else (True, len(Tier), rest[:1])
+        place = [*NOUNS, noun].index(noun)
+        if len(rest) > 1:
+            return place, True, len(Tier), rest[:1]
+        return place, rest != ["list"], action.tier, rest
 
     return sorted(dict.fromkeys(found), key=order)

@@ -34,6 +34,7 @@ class App:
 
     def __init__(self, console: Console, flags: Mapping[str, Any], command: click.Command) -> None:
         self.console = console
+        self.out, self.note = console.out, console.note
         self.flags = dict(flags)
         self.format: str = flags.get("output", "table")
         if flags.get("plan_out") is not None and not getattr(command, "writes", False):
@@ -169,12 +170,6 @@ class App:
                 suggestion="Check the program that feeds it.",
             )
         return secret
-
-    def out(self, text: str) -> None:
-        self.console.out(text)
-
-    def note(self, text: str) -> None:
-        self.console.note(text)
 
     def show_outcome(self, outcome: "Outcome") -> None:
         from mqops.cli.mqgov.previews import outcome_data, outcome_text

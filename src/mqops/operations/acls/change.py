@@ -11,8 +11,7 @@ from msgspec import structs
 from mqops.brokers.capabilities import AclImplier, AclManager, GrantChecker
 from mqops.brokers.model import AclBinding
 from mqops.engine.cluster import ClusterHandle
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Effect, Plan, Request, Undo, WriteTarget, warns
+from mqops.engine.plan import Applied, Effect, Invocation, Plan, Request, Undo, WriteTarget, warns
 from mqops.engine.verbs import R2, R3, Action, Flag, Terminal, Verb, flag_parameters
 from mqops.governance.risk import has_wildcard
 from mqops.operations.acls.list import Principal, ResourceName, ResourceType, Vhost, view_of
@@ -59,6 +58,7 @@ _NARROW_OPERATIONS = {
     *("read", "write", "configure", "produce", "consume", "create", "delete", "describe"),
     *("describe-configs", "create-tokens", "describe-tokens", "pub", "sub", "get", "list"),
 }
+Bindings = Sequence[AclBinding]
 _EVERYONE = ("*", "user:*")
 _EVERY_NAME = {"literal": ("*",), "regex": (".*", "^.*", ".*$", "^.*$")}
 # Anchored at both ends, and nothing between but literal characters.
@@ -87,11 +87,11 @@ def _right(binding: AclBinding) -> str:
     return f"{denial}{binding.operation} on {resource}"
 
 
-def _rights(bindings: list[AclBinding]) -> str:
+def _rights(bindings: Bindings) -> str:
     return join_words(list(map(_right, bindings)))
 
 
-def _deeds(gain: str, add: list[AclBinding], lose: str, remove: list[AclBinding]) -> str:
+def _deeds(gain: str, add: Bindings, lose: str, remove: Bindings) -> str:
     deeds = ((gain, add), (lose, remove))
     return " and ".join(f"{verb} {_rights(bindings)}" for verb, bindings in deeds if bindings)
 
@@ -118,10 +118,7 @@ def _covers(held: AclBinding, asked: AclBinding, implying: Collection[str]) -> b
 
 
 def _overruling(
-    cluster: ClusterHandle,
-    grant: Sequence[AclBinding],
-    revoke: Sequence[AclBinding],
-    gone: Sequence[AclBinding],
+    cluster: ClusterHandle, grant: Bindings, revoke: Bindings, gone: Bindings
 ) -> list[AclBinding]:
     """The bindings that will still allow, or still deny, what a change means to stop."""
     manager, implier = cluster.use(AclManager, "list ACLs"), cluster.optional(AclImplier)
@@ -147,7 +144,7 @@ def _overruling(
     return sorted(found)
 
 
-def _still(verb: str, bindings: Sequence[AclBinding]) -> list[str]:
+def _still(verb: str, bindings: Bindings) -> list[str]:
     named = [
         f"{_right(b)} for {b.principal}" + (f" from {b.host}" if b.host != "*" else "")
         for b in bindings
@@ -182,11 +179,9 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
         remove = sorted({*displaced, *(binding for binding in revoke if binding in before)})
         after = sorted({*before, *add} - {*remove})
         who, changed = named[0].principal, bool(add or remove)
-        unchanged = (
-            f"{who} does not hold {_rights(revoke)}, so there is nothing to revoke"
-            if revoke
-            else f"{who} already holds {_rights(grant)}"
-        )
+        unchanged = f"{who} already holds {_rights(grant)}"
+        if revoke:
+            unchanged = f"{who} does not hold {_rights(revoke)}, so there is nothing to revoke"
         overruling = _overruling(cluster, grant, revoke, remove)
         allowing = [binding for binding in overruling if binding.permission == "allow"]
         denying = [binding for binding in overruling if binding.permission == "deny"]

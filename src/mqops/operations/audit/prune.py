@@ -9,8 +9,7 @@ from typing import Annotated
 import msgspec
 
 from mqops.engine.audit import AuditFields, PrunedFiles
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, WriteTarget, blocks
+from mqops.engine.plan import Applied, Invocation, Plan, Request, WriteTarget, blocks
 from mqops.engine.results import JsonResult
 from mqops.engine.verbs import R1, R3, Action, Flag, Terminal, Verb
 from mqops.governance.audit.log import AuditLog
@@ -76,13 +75,11 @@ class PruneAudit(Request, frozen=True, tag="audit prune"):
             return Applied(sentence, "AuditPruneResult", result)
 
         records = plural(sum(tally.total for tally in tallies), "record")
+        summary = f"{plural(len(names), 'rotated audit file')} will be deleted, with {records}"
+        rows = tuple((Path(t.path).name, f"{t.total:,}", t.path) for t in tallies)
         return Plan(
             PruneAudit(path=None if ours else str(path), oldest=tuple(f.name for f in doomed)),
-            Effect(
-                f"{plural(len(names), 'rotated audit file')} will be deleted, with {records}",
-                ("FILE", "RECORDS", "PATH"),
-                tuple((Path(t.path).name, f"{t.total:,}", t.path) for t in tallies),
-            ),
+            Effect(summary, ("FILE", "RECORDS", "PATH"), rows),
             [WriteTarget.local(AUDIT_PRUNE, invocation.store.guarded(), None)],
             apply,
             blocks(*damage[:5]),

@@ -1,7 +1,6 @@
 """`ctx delete`: deletes a context."""
 
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request
+from mqops.engine.plan import Applied, Invocation, Plan, Request
 from mqops.operations.contexts.flags import ContextName, context_change
 from mqops.operations.contexts.revisions import Revision, plan_revisions
 

@@ -11,5 +11,10 @@ ContextName = Annotated[str, Flag("NAME", same_as="--context", names_context=Tru
 OptionalName = Annotated[str | None, Flag("[NAME]", same_as="--context", names_context=True)]
 # A change of contexts is free, unless it touches a guarded one.
 context_change = partial(
-    Verb, tier=R0, aggravation=GUARDED_CONTEXT, local=True, refuses=STORED_ONLY
+    Verb,
+    tier=R0,
+    flag="allow-context-change",
+    aggravation=GUARDED_CONTEXT,
+    local=True,
+    refuses=STORED_ONLY,
 )

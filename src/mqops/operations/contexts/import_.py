@@ -15,8 +15,7 @@ from mqops.contexts.model import Context
 from mqops.contexts.secret_endpoints import keep_secret_endpoints
 from mqops.contexts.settings import CREDENTIAL_BACKEND, settings_of, values_of_kind
 from mqops.contexts.url_logins import extract_logins, without_login
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, warns
+from mqops.engine.plan import Applied, Invocation, Plan, Request, warns
 from mqops.engine.verbs import Flag
 from mqops.operations.contexts.flags import context_change
 from mqops.operations.contexts.revisions import Revision, plan_revisions, revision_with_secrets
@@ -28,7 +27,6 @@ from mqops.support.text import join_words
 
 CTX_IMPORT = context_change(
     "ctx import",
-    flag="allow-context-change",
     event="ctx.import",
     refuses={"--context --backend": "the file names its contexts, or --rename does"},
     example="-f client.properties --rename prod",

@@ -10,19 +10,14 @@ from mqops.contexts.credentials import ENCRYPTED_FILE, PLAIN, STORES, secret_sto
 from mqops.contexts.model import Context
 from mqops.contexts.settings import CREDENTIAL_BACKEND, values_of_kind
 from mqops.contexts.url_logins import extract_logins
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request
+from mqops.engine.plan import Applied, Invocation, Plan, Request
 from mqops.engine.verbs import R1, Action, Flag, Terminal
 from mqops.operations.contexts.flags import context_change
 from mqops.operations.contexts.revisions import Revision, plan_revisions, revision_with_secrets
 from mqops.support.text import plural
 
 CTX_MIGRATE_CREDENTIALS = context_change(
-    "ctx migrate-credentials",
-    tier=R1,
-    flag="allow-context-change",
-    event="credential.migrate",
-    example="--dry-run",
+    "ctx migrate-credentials", tier=R1, event="credential.migrate", example="--dry-run"
 )
 
 

@@ -20,8 +20,7 @@ from mqops.contexts.secret_endpoints import withheld_secret_warnings
 from mqops.contexts.settings import CREDENTIAL_BACKEND, programs_of, secret_settings, values_of_kind
 from mqops.contexts.store import ContextStore
 from mqops.contexts.validation import address_error, validate_change
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Effect, Plan, Request, Undo, WriteTarget
+from mqops.engine.plan import Applied, Effect, Invocation, Plan, Request, Undo, WriteTarget
 from mqops.support.errors import ConflictError, MqopsError, UsageError
 from mqops.support.redaction import redact
 

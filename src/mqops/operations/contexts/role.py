@@ -7,8 +7,7 @@ from msgspec import structs
 
 from mqops.contexts.model import Context
 from mqops.engine.audit import AuditFields, RoleChange
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request
+from mqops.engine.plan import Applied, Invocation, Plan, Request
 from mqops.engine.results import JsonResult, Listing, listing
 from mqops.engine.verbs import Flag, Terminal, local_verb
 from mqops.operations.contexts.flags import STORED_ONLY, ContextName, context_change

@@ -18,8 +18,7 @@ from mqops.contexts.model import Context
 from mqops.contexts.secret_endpoints import keep_secret_endpoints
 from mqops.contexts.settings import CREDENTIAL_BACKEND, PASSWORD
 from mqops.contexts.url_logins import extract_logins
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request
+from mqops.engine.plan import Applied, Invocation, Plan, Request
 from mqops.engine.verbs import Flag, Terminal
 from mqops.operations.contexts.flags import context_change
 from mqops.operations.contexts.list import context_item
@@ -31,7 +30,6 @@ from mqops.support.text import join_words
 
 CTX_SET = context_change(
     "ctx set",
-    flag="allow-context-change",
     event="ctx.set",
     refuses={},
     more_flags=setting_flags,

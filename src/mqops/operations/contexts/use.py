@@ -1,8 +1,7 @@
 """`ctx use`: chooses the current context."""
 
 from mqops.contexts.model import SANDBOX
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Effect, Plan, Request, WriteTarget
+from mqops.engine.plan import Applied, Effect, Invocation, Plan, Request, WriteTarget
 from mqops.engine.verbs import R0, Verb
 from mqops.operations.contexts.flags import STORED_ONLY, ContextName
 

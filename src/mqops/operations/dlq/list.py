@@ -24,19 +24,14 @@ class DlqDescription(JsonResult, frozen=True):
     consumer_group: str | None = None
 
 
-def _text(result: Listing[DlqDescription], terminal: Terminal) -> str:
-    def row(dlq: DlqDescription) -> tuple[object, ...]:
-        messages = count_text(Count(dlq.messages, dlq.accuracy))
-        return (
-            dlq.coordinate.topic,
-            dlq.source_topic,
-            dlq.consumer_group,
-            dlq.native_model,
-            messages,
-        )
+def _row(dlq: DlqDescription) -> tuple[object, ...]:
+    messages = count_text(Count(dlq.messages, dlq.accuracy))
+    return dlq.coordinate.topic, dlq.source_topic, dlq.consumer_group, dlq.native_model, messages
 
+
+def _text(result: Listing[DlqDescription], terminal: Terminal) -> str:
     headers = "DLQ", "SOURCE", "GROUP", "NATIVE MODEL", "MESSAGES"
-    return terminal.rows(headers, map(row, result.items))
+    return terminal.rows(headers, map(_row, result.items))
 
 
 @DLQ_LIST.read("DLQList", _text, method="dlqs")
@@ -58,8 +53,6 @@ def list_dlqs(
                 continue
             if not topic or canonical(topic) in topics:
                 held = cluster.with_trusted_accuracy(dlq.messages, dlq.name)
-                place = cluster.coordinate(dlq.name), dlq.native_model
-                items.append(
-                    DlqDescription(*place, held.accuracy, held.value, dlq.source, dlq.group)
-                )
+                cells = dlq.native_model, held.accuracy, held.value, dlq.source, dlq.group
+                items.append(DlqDescription(cluster.coordinate(dlq.name), *cells))
         return listing(items, **cluster.result_fields())

@@ -10,8 +10,7 @@ from msgspec import structs
 from mqops.brokers import capabilities as can
 from mqops.brokers.model import Count, Dlq, Message, PurgeCounts, PurgePreview, PurgeRange, Span
 from mqops.engine.cluster import ClusterHandle
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Plan, Request
+from mqops.engine.plan import Invocation, Plan, Request
 from mqops.engine.results import Coordinate
 from mqops.engine.verbs import R3, Verb
 from mqops.operations.dlq import filters
@@ -64,8 +63,9 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
             cuts = _without_new_arrivals(cluster, dlq, preview.cuts, self.cuts)
             preview = structs.replace(preview, cuts=cuts)
         letters = partial(_letters_to_purge, cluster, dlq, preview)
-        remove = partial(purger.purge_dlq, dlq, preview.cuts)
-        return self._plan(invocation, dlq, preview, letters, remove, {})
+        return self._plan(
+            invocation, dlq, preview, letters, lambda: purger.purge_dlq(dlq, preview.cuts), {}
+        )
 
     def _plan_some(self, invocation: Invocation, dlq: Dlq, wanted: LetterFilter) -> Plan:
         cluster, whose = invocation.cluster, f"{whose_letters(dlq)}{wanted}"

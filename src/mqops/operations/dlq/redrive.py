@@ -12,9 +12,8 @@ from msgspec import structs
 from mqops.brokers import capabilities as can
 from mqops.brokers.model import Count, DeadLetter, Dlq, Message, Preflight, Span, Topic
 from mqops.engine.cluster import ClusterHandle
-from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
-from mqops.engine.plan import Applied, Effect, Plan, Request, WriteTarget, blocks, warns
+from mqops.engine.plan import Applied, Effect, Invocation, Plan, Request, WriteTarget, blocks, warns
 from mqops.engine.results import Coordinate, Fingerprint, Impact, JsonResult
 from mqops.engine.verbs import R3, Action, Flag, Verb
 from mqops.operations.dlq import filters
@@ -135,7 +134,7 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             return self.target or letter.origin
         return None
 
-    def _check_values(self) -> None:
+    def plan(self, invocation: Invocation) -> Plan:
         if self.target is not None:
             check_name(self.target, "target")
         if self.count < 0 or not (self.rate is None or self.rate > 0):
@@ -143,9 +142,6 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
                 "a redrive takes no negative count, and only a rate above 0",
                 suggestion="Say how many letters to move, and leave the rate out for no limit.",
             )
-
-    def plan(self, invocation: Invocation) -> Plan:
-        self._check_values()
         cluster = invocation.cluster
         redriver = cluster.use(can.Redriver, "redrive dead letters")
         if self._filter and not redriver.selective:
@@ -163,9 +159,8 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         total, counts = chosen.targets.total(), chosen.extents.counts()
         unseen = [impact(cluster, 0, None, None, Count(total))] * bool(total)
         spans = None if dlq.topic.partitions is None else tuple(counts)
-        left = remainder.remaining(
-            self._beyond(cluster, dlq, total), total, "--count", "dead letter"
-        )
+        beyond = self._beyond(cluster, dlq, total)
+        left = remainder.remaining(beyond, total, "--count", "dead letter")
 
         def result(tally: BodyTally) -> DlqRedriveResult:
             places = [RedriveDestination(cluster.coordinate(n), chosen.targets[n]) for n in names]
@@ -184,9 +179,8 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             moved = self._move(invocation, dlq, targets, spans, total) if total else BodyTally()
             sentence = f"Moved {plural(total, 'dead letter')} from {dlq.topic.name}{where}"
             diff = f"redrive count={total} bodySha256={moved.fingerprint.body_sha256}"
-            return Applied(
-                remainder.with_remaining(sentence, left), "DLQRedriveResult", result(moved), diff
-            )
+            sentence = remainder.with_remaining(sentence, left)
+            return Applied(sentence, "DLQRedriveResult", result(moved), diff)
 
         where = f" to {join_words(names)}" if targets else ""
         facts = {"bodies sha256": str(chosen.tally.fingerprint.body_sha256)}
@@ -212,9 +206,8 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         if taken < self.count or not taken:
             return Count(0)
         if not self._filter:
-            return remainder.count_minus(
-                Count.total(reader.count_dead_letters(dlq, False).values()), taken
-            )
+            held = Count.total(reader.count_dead_letters(dlq, False).values())
+            return remainder.count_minus(held, taken)
         with contextlib.closing(reader.dead_letters(dlq, MAX_SCAN)) as letters:
             found = collections.Counter(bool(self._destination(letter)) for letter in letters)
         matching = Count(found[True], "lower-bound" if found.total() == MAX_SCAN else "exact")

@@ -10,9 +10,8 @@ from msgspec import Struct
 from mqops.brokers.capabilities import GroupManager, GroupReader, LogReader
 from mqops.brokers.model import Count, Preflight, Seek, Span, Topic
 from mqops.engine.cluster import ClusterHandle
-from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
-from mqops.engine.plan import Applied, Effect, Plan, Request, Undo, WriteTarget
+from mqops.engine.plan import Applied, Effect, Invocation, Plan, Request, Undo, WriteTarget
 from mqops.engine.results import amount, may_be_some
 from mqops.engine.verbs import R2, Flag, Verb
 from mqops.operations.groups.list import summarize_group

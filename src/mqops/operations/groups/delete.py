@@ -4,9 +4,8 @@ from typing import Annotated
 
 from mqops.brokers.capabilities import GroupManager, GroupReader
 from mqops.brokers.model import Count, Preflight
-from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
-from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
+from mqops.engine.plan import Applied, Invocation, Plan, Request, Undo, WriteTarget
 from mqops.engine.results import DeleteResult, amount, may_be_some
 from mqops.engine.verbs import R2, Flag, Verb
 from mqops.operations.groups.create import CreateGroup, StartPosition, on_topics, starts_effect
@@ -49,7 +48,7 @@ class DeleteGroup(Request, frozen=True, tag="group delete"):
         hidden = [Count.unknown()] * (group.may_hide_topics and topic is None)
         if may_be_some(unread := Count.total([*(row.lag for row in progress), *hidden])):
             warning = f"{name} has {amount(unread)} left to read"
-            preflight += Preflight((), (warning,), loses_unread=True)
+            preflight += Preflight(warnings=(warning,), loses_unread=True)
 
         def apply() -> Applied:
             manager.delete_group(name, topic)

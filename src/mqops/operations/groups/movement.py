@@ -16,6 +16,7 @@ from mqops.operations.groups.lag import GroupProgress
 LONGEST_USUAL_PAUSE = 300.0
 
 _Place = tuple[str, PartitionId]
+_Waiting = list[tuple[Topic, PartitionProgress]]
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,7 @@ class Movement:
 
 
 def watch_movement(
-    cluster: ClusterHandle,
-    group: str,
-    by_topic: GroupProgress,
-    waiting: list[tuple[Topic, PartitionProgress]],
-    most: float,
+    cluster: ClusterHandle, group: str, by_topic: GroupProgress, waiting: _Waiting, most: float
 ) -> Movement:
     """Looks once a second, until every waiting partition has moved or `most` seconds are over."""
     reader = cluster.use(GroupReader, "describe groups")
@@ -53,17 +50,10 @@ def watch_movement(
     seconds = time.monotonic() - started
     keeps_up = _reads_new_arrivals(by_topic, present)
     lags = [sum(row.lag.value or 0 for row in rows.values()) for rows in (first, present)]
-    return Movement(
-        seconds,
-        any(_has_moved(row, present[place]) for place, row in first.items()),
-        any(present[_place(*each)].redelivered for each in unmoved),
-        lags[0] - lags[1],
-        lags[1],
-        [
-            (topic, row, _evidence(present[_place(topic, row)], keeps_up, seconds))
-            for topic, row in unmoved
-        ],
-    )
+    has_moved = any(_has_moved(row, present[place]) for place, row in first.items())
+    is_retrying = any(present[_place(*each)].redelivered for each in unmoved)
+    stuck = [(*each, _evidence(present[_place(*each)], keeps_up, seconds)) for each in unmoved]
+    return Movement(seconds, has_moved, is_retrying, lags[0] - lags[1], lags[1], stuck)
 
 
 def _place(topic: Topic, row: PartitionProgress) -> _Place:

@@ -8,9 +8,8 @@ from msgspec import structs
 from mqops.brokers.capabilities import GroupReader, GroupResetter
 from mqops.brokers.model import Accuracy, Count, PartitionProgress, Seek, SeekEffect
 from mqops.engine import results
-from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
-from mqops.engine.plan import Applied, Effect, Plan, Request, Undo, WriteTarget, warns
+from mqops.engine.plan import Applied, Effect, Invocation, Plan, Request, Undo, WriteTarget, warns
 from mqops.engine.results import Impact, JsonResult, amount, count_text, may_be_some
 from mqops.engine.verbs import R3, Action, Flag, Verb
 from mqops.operations.shared import flags
@@ -137,14 +136,11 @@ class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
             return Applied(f"Moved {group} on {topic.name} to {to}: {counts}", "OffsetPlan", result)
 
         saved = tuple(row.position for row in before)
+        summary = _summary(group, topic.name, steps) + destruction
+        columns = "PARTITION", "FROM", "TO", "SKIPPED", "REPLAYED"
         return Plan(
             ResetOffsets(group, self.topic, to, (), seeks, topic.incarnation),
-            Effect(
-                _summary(group, topic.name, steps) + destruction,
-                ("PARTITION", "FROM", "TO", "SKIPPED", "REPLAYED"),
-                table,
-                incarnation_fact(topic) | {"to": to},
-            ),
+            Effect(summary, columns, table, incarnation_fact(topic) | {"to": to}),
             [WriteTarget.on(cluster, GROUP_RESET_OFFSET, [topic], [group])],
             apply,
             warns(*positions.warnings) + preview.preflight,

@@ -12,13 +12,18 @@ from msgspec import Struct, structs
 from mqops.brokers.capabilities import GroupReader, Producer
 from mqops.brokers.model import Message, Preflight, Topic
 from mqops.engine.cluster import ClusterHandle
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Effect, Plan, Request, WriteTarget, warns
+from mqops.engine.plan import Applied, Effect, Invocation, Plan, Request, WriteTarget, warns
 from mqops.engine.results import Coordinate, Fingerprint, JsonResult
-from mqops.engine.verbs import R1, Flag, Verb
+from mqops.engine.verbs import Flag
 from mqops.operations.shared import flags
 from mqops.operations.shared.archive import ArchiveReader
-from mqops.operations.shared.delivery import Delivery, FitCheck, producer_of, redirected
+from mqops.operations.shared.delivery import (
+    Delivery,
+    FitCheck,
+    producer_of,
+    redirected,
+    sending_verb,
+)
 from mqops.operations.shared.positions import incarnation_fact
 from mqops.operations.shared.safe_copy import CapacityForecast
 from mqops.support import files
@@ -26,13 +31,8 @@ from mqops.support.errors import ConflictError, MqopsError, NotFoundError
 from mqops.support.formats import FileFormat
 from mqops.support.text import join_words, plural
 
-MESSAGE_IMPORT = Verb(
-    "message import",
-    R1,
-    "allow-internal-produce",
-    internal_is_r3=True,
-    needs=Producer,
-    example="orders --file orders.jsonl --dry-run",
+MESSAGE_IMPORT = sending_verb(
+    "message import", needs=Producer, example="orders --file orders.jsonl --dry-run"
 )
 
 JOURNAL = FileFormat("mqgov-import", 1)

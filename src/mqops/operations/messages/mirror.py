@@ -13,36 +13,31 @@ from mqops.brokers.model import Count, Message, Preflight, PurgeRange, RawBatch,
 from mqops.engine.approval import reveals_forbidden
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.environment import Advance
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, WriteTarget, warns
+from mqops.engine.plan import Applied, Invocation, Plan, Request, WriteTarget, warns
 from mqops.engine.results import Coordinate, Fingerprint, Impact, JsonResult
-from mqops.engine.verbs import R0, R1, Action, Flag, Verb
+from mqops.engine.verbs import R0, R1, Action, Flag
 from mqops.governance.plans import Place
 from mqops.governance.policy import contexts_forbidding_reveal
 from mqops.governance.risk import has_wildcard
-from mqops.operations.shared import flags, remainder
+from mqops.operations.shared import flags, positions, remainder
 from mqops.operations.shared.counting import unreadable_warnings
-from mqops.operations.shared.delivery import Delivery, FitCheck, producer_of, redirected
+from mqops.operations.shared.delivery import (
+    Delivery,
+    FitCheck,
+    producer_of,
+    redirected,
+    sending_verb,
+)
 from mqops.operations.shared.extents import Extents, impacts
 from mqops.operations.shared.message_views import BodyTally
-from mqops.operations.shared.positions import (
-    Positions,
-    check_distinct,
-    check_incarnation,
-    incarnation_fact,
-    non_empty,
-    range_effect,
-)
+from mqops.operations.shared.positions import Positions, incarnation_fact, non_empty, range_effect
 from mqops.operations.shared.reading import Window, read
 from mqops.operations.shared.safe_copy import CapacityForecast, capacity_for
 from mqops.support.errors import UsageError
 from mqops.support.text import plural
 
-MESSAGE_MIRROR = Verb(
+MESSAGE_MIRROR = sending_verb(
     "message mirror",
-    R1,
-    "allow-internal-produce",
-    internal_is_r3=True,
     needs=LogReader,
     example="orders --to-context staging --to-topic orders --limit 100 --dry-run",
 )
@@ -95,7 +90,7 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
         source.use(LogReader, "be the source of a mirror")
         producer = producer_of(target, self.nats_subject)
         copy = _Copy(self, source, source.topic(self.topic), target, target.topic(self.to_topic))
-        check_incarnation(copy.topic, self.incarnation)
+        positions.check_incarnation(copy.topic, self.incarnation)
         # Anyone may turn reveals on for a cluster that no guarded context forbids them on.
         forbidding = contexts_forbidding_reveal(source.guards)
         if forbidding and not contexts_forbidding_reveal(target.guards):
@@ -153,16 +148,15 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
             wanted = Window(self.partitions, self.start, self.until).spans(cluster, topic) or []
         except UsageError:  # retention has overtaken the start of a saved plan
             return None
-        return remainder.remaining(
-            remainder.count_beyond(cluster, topic, wanted, taken), self.limit, "--limit"
-        )
+        beyond = remainder.count_beyond(cluster, topic, wanted, taken)
+        return remainder.remaining(beyond, self.limit, "--limit")
 
     def _spans(self, cluster: ClusterHandle, topic: Topic) -> list[Span]:
         starts = {each.id: each.start for each in Positions(cluster, topic).partitions}
         if self.spans is None:
             spans = Window(self.partitions, self.start, self.until).spans(cluster, topic) or []
         else:
-            check_distinct([span.partition for span in self.spans])
+            positions.check_distinct([span.partition for span in self.spans])
             spans = [
                 Span(s.partition, max(s.start, starts.get(s.partition, s.end)), s.end)
                 for s in self.spans

@@ -70,11 +70,12 @@ def peek(
         else:
             messages = read(cluster, described, spans, skipped + count)
             views = [viewer.view(message) for message in itertools.islice(messages, skipped, None)]
-        first = (
-            (spans[0].partition, cluster.offset_for_json(spans[0].start)[0]) if spans else (0, 0)
-        )
+        place: tuple[PartitionId, int | None] = (0, 0)
+        if views:
+            place = views[0].partition, views[0].offset
+        elif spans:
+            place = spans[0].partition, cluster.offset_for_json(spans[0].start)[0]
         audit.diff = f"count={len(views)}"
-        place = (views[0].partition, views[0].offset) if views else first
         return MessagePeekResult(
             cluster.coordinate(topic), *place, len(views), views, **cluster.result_fields()
         )

@@ -7,12 +7,11 @@ from msgspec import structs
 from mqops.brokers.capabilities import Producer
 from mqops.brokers.model import Headers, Message, PartitionId, Preflight, Topic
 from mqops.engine.cluster import ClusterHandle
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Effect, Plan, Request, WriteTarget, warns
+from mqops.engine.plan import Applied, Effect, Invocation, Plan, Request, WriteTarget, warns
 from mqops.engine.results import Coordinate, Fingerprint, JsonResult
-from mqops.engine.verbs import R1, Flag, Terminal, Verb
+from mqops.engine.verbs import Flag, Terminal
 from mqops.operations.shared import flags
-from mqops.operations.shared.delivery import producer_of
+from mqops.operations.shared.delivery import producer_of, sending_verb
 from mqops.operations.shared.message_views import sha256
 from mqops.operations.shared.positions import Positions, incarnation_fact
 from mqops.operations.shared.safe_copy import CapacityForecast, capacity_for
@@ -20,13 +19,8 @@ from mqops.support import files
 from mqops.support.errors import UsageError
 from mqops.support.text import plural
 
-MESSAGE_PRODUCE = Verb(
-    "message produce",
-    R1,
-    "allow-internal-produce",
-    internal_is_r3=True,
-    needs=Producer,
-    example="orders --key k1 --body '{}' --yes",
+MESSAGE_PRODUCE = sending_verb(
+    "message produce", needs=Producer, example="orders --key k1 --body '{}' --yes"
 )
 _Key = Annotated[
     str | None,
@@ -99,9 +93,8 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
             if drops:
                 sentence = f"Sent {what} to {topic.name}, which dropped it: {'; '.join(drops)}"
             elif receipt.offset is not None:
-                sentence += (
-                    f", partition {receipt.partition}, at {cluster.offset_text(receipt.offset)}"
-                )
+                at = cluster.offset_text(receipt.offset)
+                sentence += f", partition {receipt.partition}, at {at}"
             result = MessageProduceResult(coordinate, fingerprint, bool(drops))
             diff = f"produce count=1 size={fingerprint.size} bodySha256={fingerprint.body_sha256}"
             return Applied(sentence, "MessageProduceResult", result, diff)

@@ -162,11 +162,7 @@ def _compile(pattern: str) -> "regex.Pattern[str]":
 
 
 def _chunks(
-    cluster: ClusterHandle,
-    topic: Topic,
-    spans: Sequence[Span] | None,
-    needle: bytes | None,
-    most: int,
+    cluster: ClusterHandle, topic: Topic, spans: list[Span] | None, needle: bytes | None, most: int
 ) -> Generator[ScanChunk, None, None]:
     scanner = cluster.optional(Scanner)
     if scanner and needle and spans is not None:

@@ -18,16 +18,11 @@ from mqops.engine.invocation import Invocation
 from mqops.engine.results import ClusterResult, Coordinate, Impact, amount
 from mqops.engine.verbs import R0, Flag, Terminal, Verb
 from mqops.governance.policy import Approvals
-from mqops.operations.shared import flags
+from mqops.operations.shared import flags, positions
 from mqops.operations.shared.extents import Extents, impacts
 from mqops.operations.shared.message_text import message_line
 from mqops.operations.shared.message_views import MessageView, MessageViewer
-from mqops.operations.shared.positions import (
-    Positions,
-    check_incarnation,
-    non_empty,
-    parse_position,
-)
+from mqops.operations.shared.positions import Positions, non_empty, parse_position
 from mqops.operations.shared.reading import Window
 from mqops.operations.shared.remainder import Remaining, count_beyond, remaining, remaining_notes
 
@@ -66,14 +61,14 @@ def tail(
         cluster = invocation.cluster
         cluster.use(LogReader, "tail a topic")
         topic = cluster.topic(name)
-        positions = Positions(cluster, topic, window.partitions)
-        starts = positions.resolve(parse_position(window.start))
-        cluster.warn(*positions.warnings)
+        chosen = Positions(cluster, topic, window.partitions)
+        starts = chosen.resolve(parse_position(window.start))
+        cluster.warn(*chosen.warnings)
         if reveal:
             authorize_reveal(invocation, topic, reveal, audit)
         audit.begin()
         viewer = MessageViewer(cluster, topic, reveal is not None)
-        follower = _Follower(cluster, topic, window, starts, bounds)
+        follower = _Follower(cluster, topic, window, bounds, starts)
         extents = Extents()
         count = size = 0
         with contextlib.closing(follower.messages()) as messages:
@@ -101,52 +96,48 @@ def tail(
     yield result
 
 
+@dataclass
 class _Follower:
-    """Reads a topic from some offsets on, and with `follow`, waits for more."""
+    """Reads a topic from the offsets in `next` on, and with `follow`, waits for more."""
 
-    def __init__(
-        self,
-        cluster: ClusterHandle,
-        topic: Topic,
-        window: Window,
-        starts: dict[PartitionId, int],
-        bounds: TailBounds,
-    ) -> None:
-        self._cluster, self._topic, self._window, self._bounds = cluster, topic, window, bounds
-        self._next = dict(starts)
-        self.stopped_by = "max-messages"
+    cluster: ClusterHandle
+    topic: Topic
+    window: Window
+    bounds: TailBounds
+    next: dict[PartitionId, int]
+    stopped_by: str = "max-messages"
 
     def messages(self) -> Generator[Message, None, None]:
-        deadline = time.monotonic() + (self._bounds.seconds or float("inf"))
-        log = self._cluster.use(LogReader, "tail a topic")
+        deadline = time.monotonic() + (self.bounds.seconds or float("inf"))
+        log = self.cluster.use(LogReader, "tail a topic")
         while time.monotonic() < deadline:
             spans = self._unread()
-            with contextlib.closing(log.read(self._topic, spans)) as messages:
+            with contextlib.closing(log.read(self.topic, spans)) as messages:
                 for message in messages:
                     yield message
                     if time.monotonic() >= deadline:
                         self.stopped_by = "timeout"
                         return
-            self._next |= {span.partition: span.end for span in spans}
-            if not self._bounds.follow:
+            self.next |= {span.partition: span.end for span in spans}
+            if not self.bounds.follow:
                 self.stopped_by = "end"
                 return
             if not spans:
                 time.sleep(_POLL_INTERVAL)
-            topic = self._cluster.topic(self._topic.name)
-            check_incarnation(topic, self._topic.incarnation)
-            self._topic = topic
+            topic = self.cluster.topic(self.topic.name)
+            positions.check_incarnation(topic, self.topic.incarnation)
+            self.topic = topic
         self.stopped_by = "timeout"
 
     def count_unread(self, shown: Iterable[Span]) -> Count:
-        return count_beyond(self._cluster, self._topic, self._unread(), shown)
+        return count_beyond(self.cluster, self.topic, self._unread(), shown)
 
     def _unread(self) -> list[Span]:
         spans = []
-        for partition in Positions(self._cluster, self._topic, self._window.partitions).partitions:
-            start = self._next.get(partition.id, partition.start)
+        for partition in Positions(self.cluster, self.topic, self.window.partitions).partitions:
+            start = self.next.get(partition.id, partition.start)
             if start < partition.start:
-                self._cluster.warn(
+                self.cluster.warn(
                     f"partition {partition.id} lost messages before the tail could read them"
                 )
             spans.append(Span(partition.id, max(start, partition.start), partition.readable_end))

@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from mqops.brokers.capabilities import SchemaRegistry
 from mqops.brokers.model import SchemaDeletion
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Effect, Plan, Request, Undo
+from mqops.engine.plan import Applied, Effect, Invocation, Plan, Request, Undo
 from mqops.engine.results import JsonResult
 from mqops.engine.verbs import R3, Flag, Verb
 from mqops.operations.schemas import flags

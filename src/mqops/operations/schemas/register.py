@@ -5,8 +5,7 @@ import contextlib
 from msgspec import structs
 
 from mqops.brokers.capabilities import SchemaRegistry
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Effect, Plan, Request
+from mqops.engine.plan import Applied, Effect, Invocation, Plan, Request
 from mqops.engine.verbs import R1, R2, Verb
 from mqops.operations.schemas import flags
 from mqops.operations.schemas.describe import description_of
@@ -63,12 +62,10 @@ class RegisterSchema(Request, frozen=True, tag="schema register"):
         def apply() -> Applied:
             stored = registry.register_schema(schema)
             verb = "already held it as" if stored.version in versions else "now has it as"
-            return Applied(
-                f"{self.name} {verb} version {stored.version}",
-                "SchemaDescription",
-                description_of(stored, registry.schema_versions(self.name)),
-                f"register version={stored.version} schemaSha256={schema_sha256(schema)}",
-            )
+            sentence = f"{self.name} {verb} version {stored.version}"
+            result = description_of(stored, registry.schema_versions(self.name))
+            diff = f"register version={stored.version} schemaSha256={schema_sha256(schema)}"
+            return Applied(sentence, "SchemaDescription", result, diff)
 
         file = self.candidate.file and str(invocation.user_file(self.candidate.file))
         pinned = structs.replace(self.candidate, file=file, references=schema.references)

@@ -29,16 +29,12 @@ _PREVIEWED = 1000
 
 
 def save_messages(
-    invocation: Invocation,
-    topic: Topic,
-    messages: Iterable[Message],
-    path: Path,
-    expected: int | None,
+    invocation: Invocation, topic: Topic, messages: Iterable[Message], path: Path, total: int | None
 ) -> archive.ArchiveSummary:
     """Writes the file, then reads all of it back."""
     backend = invocation.cluster.context.backend
     header = archive.ArchiveHeader(topic.name, backend, topic.partition_count, times.now())
-    with invocation.progress(f"Saving {topic.name}", expected) as advance:
+    with invocation.progress(f"Saving {topic.name}", total) as advance:
 
         def counted() -> Iterator[Message]:
             for message in messages:

@@ -12,11 +12,16 @@ from mqops.brokers.model import Message, Preflight, Topic
 from mqops.brokers.steps import in_batches
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.plan import warns
+from mqops.engine.verbs import R1, Verb
 from mqops.operations.shared.accounting import accounting
 from mqops.operations.shared.message_views import BodyTally
 from mqops.support.errors import PartialFailureError, UsageError
 from mqops.support.partial_writes import counted
 from mqops.support.text import plural
+
+# The verbs that send messages. Sending to an internal topic is R3.
+sending_verb = partial(Verb, tier=R1, flag="allow-internal-produce", internal_is_r3=True)
+MessageCheck = Callable[[Topic, Message], Preflight]
 
 BATCH_MESSAGES = 500
 BATCH_BYTES = 4 * 1024 * 1024
@@ -42,12 +47,7 @@ def redirected(message: Message, keep_partition: bool, subject: str | None) -> M
 class FitCheck:
     """Gathers what a topic could not hold of many messages, in bounded memory."""
 
-    def __init__(
-        self,
-        cluster: ClusterHandle,
-        topic: Topic,
-        check: Callable[[Topic, Message], Preflight] | None,
-    ) -> None:
+    def __init__(self, cluster: ClusterHandle, topic: Topic, check: MessageCheck | None) -> None:
         keeper = cluster.optional(AttributeKeeper)
         self._kept = set(keeper.kept_attributes(topic) if keeper else ())
         self._check = check

@@ -15,6 +15,8 @@ from mqops.support import errors, times
 from mqops.support.text import plural
 
 GRAMMAR = "earliest, latest, offset:N, shift:±N, datetime:<RFC 3339> or ago:<duration>"
+# A group's offset in each partition.
+Committed = dict[PartitionId, int | None]
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ class Positions:
         self.partitions = [p for name, p in by_name.items() if not wanted or name in wanted]
 
     def resolve(
-        self, position: Position, current: dict[PartitionId, int | None] | None = None
+        self, position: Position, current: Committed | None = None
     ) -> dict[PartitionId, int]:
         """The position's offset in each partition. A shift starts from the offsets in `current`."""
         if position.moment is not None:
@@ -129,12 +131,7 @@ class Positions:
         limits = {p.id: min(ends[p.id], p.readable_end) for p in self.partitions}
         return [Span(key, starts[key], max(starts[key], end)) for key, end in limits.items()]
 
-    def _offset(
-        self,
-        position: Position,
-        partition: Partition,
-        current: dict[PartitionId, int | None] | None,
-    ) -> int:
+    def _offset(self, position: Position, partition: Partition, current: Committed | None) -> int:
         if position.kind == "earliest":
             return partition.start
         if position.kind == "latest":
@@ -158,9 +155,7 @@ class Positions:
             )
         return offset
 
-    def _committed(
-        self, partition: Partition, current: dict[PartitionId, int | None] | None
-    ) -> int:
+    def _committed(self, partition: Partition, current: Committed | None) -> int:
         if current is None or self._notation:
             raise errors.UsageError(
                 "shift:±N counts from a group's numeric offset, and there is none here",

@@ -8,8 +8,7 @@ from mqops.brokers import capabilities as can
 from mqops.brokers.model import Accuracy, Count, PurgeCounts, PurgePreview, Seek, Span, Topic
 from mqops.engine.audit import AuditFields
 from mqops.engine.cluster import ClusterHandle
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
+from mqops.engine.plan import Applied, Invocation, Plan, Request, Undo, WriteTarget
 from mqops.engine.results import Fingerprint, Impact, JsonResult, amount, count_text, may_be_some
 from mqops.operations.shared.backup import Backup
 from mqops.operations.shared.positions import impact, incarnation_fact, range_effect

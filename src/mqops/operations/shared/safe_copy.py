@@ -20,6 +20,8 @@ _FORECAST_MESSAGES = 2000
 _FORECAST_BYTES = 16 * 1024 * 1024
 _MAX_SENTENCES = 5
 
+Receipts = Sequence[model.ProduceReceipt]
+
 
 def capacity_for(cluster: ClusterHandle, topic: Topic, copies: Sequence[Message]) -> TargetCapacity:
     return cluster.use(CopyTarget, "say what a topic has room for").capacity_for(topic, copies)
@@ -87,10 +89,7 @@ class CapacityForecast:
 
 
 def copy_safely(
-    cluster: ClusterHandle,
-    topic: Topic,
-    copies: Sequence[Message],
-    send: Callable[[], Sequence[model.ProduceReceipt]],
+    cluster: ClusterHandle, topic: Topic, copies: Sequence[Message], send: Callable[[], Receipts]
 ) -> None:
     """Calls `send`, and returns only if the originals of `copies` may now be removed."""
     before = capacity_for(cluster, topic, copies)
@@ -112,11 +111,7 @@ def copy_safely(
 
 
 def _are_stored(
-    cluster: ClusterHandle,
-    topic: Topic,
-    receipts: Sequence[model.ProduceReceipt],
-    before: TargetCapacity,
-    sent: int,
+    cluster: ClusterHandle, topic: Topic, receipts: Receipts, before: TargetCapacity, sent: int
 ) -> bool:
     offsets = collections.defaultdict[PartitionId, list[int]](list)
     for receipt in receipts:

@@ -3,8 +3,7 @@
 from typing import Annotated
 
 from mqops.contexts import clusters
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Effect, Plan, Request, WriteTarget, warns
+from mqops.engine.plan import Applied, Effect, Invocation, Plan, Request, WriteTarget, warns
 from mqops.engine.verbs import R0, Flag, Verb
 from mqops.governance.risk import GUARDED_CONTEXT
 from mqops.operations.tls.list import BY_ADDRESS, list_pins
@@ -41,12 +40,9 @@ class ForgetPins(Request, tag="tls forget", frozen=True):
 
         def apply() -> Applied:
             fingerprints = [pin.fingerprint for pin in invocation.pins.forget(address)]
-            return Applied(
-                f"Forgot {plural(len(fingerprints), 'pinned key')} of {address}",
-                "PinForgetResult",
-                {"address": address, "fingerprints": fingerprints},
-                f"forget {' '.join(fingerprints)}",
-            )
+            sentence = f"Forgot {plural(len(fingerprints), 'pinned key')} of {address}"
+            result = {"address": address, "fingerprints": fingerprints}
+            return Applied(sentence, "PinForgetResult", result, f"forget {' '.join(fingerprints)}")
 
         guards = clusters.guards_at(invocation.store, address)
         summary = f"{plural(len(doomed), 'pinned key')} of {address} will be forgotten"

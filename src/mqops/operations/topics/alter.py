@@ -4,8 +4,7 @@ from typing import Annotated
 
 from mqops.brokers import capabilities as can
 from mqops.brokers.model import Preflight
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Effect, Plan, Request, WriteTarget, blocks, warns
+from mqops.engine.plan import Applied, Effect, Invocation, Plan, Request, WriteTarget, blocks, warns
 from mqops.engine.verbs import R2, Flag, Verb
 from mqops.operations.shared import flags
 from mqops.operations.shared.positions import incarnation_fact

@@ -6,9 +6,8 @@ from typing import Annotated
 from mqops.brokers import capabilities as can
 from mqops.brokers.model import ConfigEntry
 from mqops.engine.audit import audited_read
-from mqops.engine.invocation import Invocation
 from mqops.engine.names import matches
-from mqops.engine.plan import Applied, Effect, Plan, Request, Undo, WriteTarget
+from mqops.engine.plan import Applied, Effect, Invocation, Plan, Request, Undo, WriteTarget
 from mqops.engine.results import ClusterResult, Coordinate, JsonResult, amount
 from mqops.engine.verbs import R0, R2, R3, Action, Flag, Terminal, Verb
 from mqops.operations.shared import flags

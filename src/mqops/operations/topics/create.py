@@ -5,9 +5,8 @@ from typing import Annotated
 
 from mqops.brokers import capabilities as can
 from mqops.brokers.model import TopicSpec
-from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
-from mqops.engine.plan import Applied, Effect, Plan, Request, Undo, WriteTarget
+from mqops.engine.plan import Applied, Effect, Invocation, Plan, Request, Undo, WriteTarget
 from mqops.engine.verbs import R1, Flag, Verb
 from mqops.operations.shared import flags
 from mqops.operations.topics.describe import summarize_topic

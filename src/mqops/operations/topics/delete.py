@@ -4,8 +4,7 @@ from mqops.brokers import capabilities as can
 from mqops.brokers.model import Preflight, PurgeRange, Topic
 from mqops.engine.audit import AuditFields
 from mqops.engine.cluster import ClusterHandle
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, WriteTarget
+from mqops.engine.plan import Applied, Invocation, Plan, Request, WriteTarget
 from mqops.engine.results import DeleteResult, amount
 from mqops.engine.verbs import R3, Verb
 from mqops.operations.shared import flags

@@ -7,8 +7,7 @@ from msgspec import structs
 
 from mqops.brokers import capabilities as can
 from mqops.brokers.model import Span
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Plan, Request, warns
+from mqops.engine.plan import Invocation, Plan, Request, warns
 from mqops.engine.results import Coordinate
 from mqops.engine.verbs import R3, Flag, Verb
 from mqops.operations.shared import flags
@@ -71,11 +70,12 @@ class PurgeTopic(Request, frozen=True, tag="topic purge"):
             )
             warnings = positions.warnings
         preview = purger.preview_purge(topic, spans, invocation.options.exact)
+        preview = structs.replace(preview, preflight=preview.preflight + warns(*warnings))
         backup = Backup.planned(invocation, topic, self.backup)
         purge = Purge(
             cluster,
             topic,
-            structs.replace(preview, preflight=preview.preflight + warns(*warnings)),
+            preview,
             unread_by_group(invocation, topic, spans or ()),
             backup,
             kind="TopicPurgeResult",

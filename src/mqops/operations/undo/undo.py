@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import structs
 
-from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, warns
+from mqops.engine.plan import Applied, Invocation, Plan, Request, warns
 from mqops.engine.verbs import Action, Flag, Terminal, Verb
 from mqops.governance.audit.query import AuditFilter, query
 from mqops.governance.undo import UndoRecord, UndoStore
@@ -116,10 +115,8 @@ def _last(invocation: Invocation, store: UndoStore) -> UndoRecord:
 
 def _changed_a_broker(event: Mapping[str, Any]) -> bool:
     """Whether a record is of a write that landed. Older ones of queenctl name only `server`."""
-    landed = (
-        event.get("status") == "success"
-        or event.get("error", {}).get("code") == PartialFailureError.code
-    )
+    code = event.get("error", {}).get("code")
+    landed = event.get("status") == "success" or code == PartialFailureError.code
     return event.get("phase") == "outcome" and landed and bool({"clusters", "server"} & set(event))
 
 
