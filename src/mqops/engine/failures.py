@@ -14,9 +14,8 @@ def reporting_partial_failure(
     try:
         yield
     except (Exception, KeyboardInterrupt) as error:
-        if isinstance(error, errors.PartialFailureError) or not (
-            changed() or errors.leaves_doubt(error)
-        ):
+        is_reported = isinstance(error, errors.PartialFailureError)
+        if is_reported or not (changed() or errors.leaves_doubt(error)):
             raise
         raise errors.PartialFailureError(
             "the change was cut short, and may or may not have been made",

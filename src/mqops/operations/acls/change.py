@@ -18,6 +18,8 @@ from mqops.operations.acls.list import Principal, ResourceName, ResourceType, Vh
 from mqops.support.errors import AuthError, NotFoundError, UsageError
 from mqops.support.text import join_words
 
+Bindings = Sequence[AclBinding]
+
 
 def _named_rights(
     principal: Principal = "",
@@ -58,7 +60,6 @@ _NARROW_OPERATIONS = {
     *("read", "write", "configure", "produce", "consume", "create", "delete", "describe"),
     *("describe-configs", "create-tokens", "describe-tokens", "pub", "sub", "get", "list"),
 }
-Bindings = Sequence[AclBinding]
 _EVERYONE = ("*", "user:*")
 _EVERY_NAME = {"literal": ("*",), "regex": (".*", "^.*", ".*$", "^.*$")}
 # Anchored at both ends, and nothing between but literal characters.

@@ -52,8 +52,8 @@ def watch_movement(
     lags = [sum(row.lag.value or 0 for row in rows.values()) for rows in (first, present)]
     has_moved = any(_has_moved(row, present[place]) for place, row in first.items())
     is_retrying = any(present[_place(*each)].redelivered for each in unmoved)
-    stuck = [(*each, _evidence(present[_place(*each)], keeps_up, seconds)) for each in unmoved]
-    return Movement(seconds, has_moved, is_retrying, lags[0] - lags[1], lags[1], stuck)
+    still = [(*each, _evidence(present[_place(*each)], keeps_up, seconds)) for each in unmoved]
+    return Movement(seconds, has_moved, is_retrying, lags[0] - lags[1], lags[1], still)
 
 
 def _place(topic: Topic, row: PartitionProgress) -> _Place:

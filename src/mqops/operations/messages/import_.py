@@ -17,13 +17,7 @@ from mqops.engine.results import Coordinate, Fingerprint, JsonResult
 from mqops.engine.verbs import Flag
 from mqops.operations.shared import flags
 from mqops.operations.shared.archive import ArchiveReader
-from mqops.operations.shared.delivery import (
-    Delivery,
-    FitCheck,
-    producer_of,
-    redirected,
-    sending_verb,
-)
+from mqops.operations.shared.delivery import Delivery, FitCheck, producer_of, redirected
 from mqops.operations.shared.positions import incarnation_fact
 from mqops.operations.shared.safe_copy import CapacityForecast
 from mqops.support import files
@@ -31,7 +25,7 @@ from mqops.support.errors import ConflictError, MqopsError, NotFoundError
 from mqops.support.formats import FileFormat
 from mqops.support.text import join_words, plural
 
-MESSAGE_IMPORT = sending_verb(
+MESSAGE_IMPORT = flags.sending_verb(
     "message import", needs=Producer, example="orders --file orders.jsonl --dry-run"
 )
 

@@ -21,13 +21,7 @@ from mqops.governance.policy import contexts_forbidding_reveal
 from mqops.governance.risk import has_wildcard
 from mqops.operations.shared import flags, positions, remainder
 from mqops.operations.shared.counting import unreadable_warnings
-from mqops.operations.shared.delivery import (
-    Delivery,
-    FitCheck,
-    producer_of,
-    redirected,
-    sending_verb,
-)
+from mqops.operations.shared.delivery import Delivery, FitCheck, producer_of, redirected
 from mqops.operations.shared.extents import Extents, impacts
 from mqops.operations.shared.message_views import BodyTally
 from mqops.operations.shared.positions import Positions, incarnation_fact, non_empty, range_effect
@@ -36,7 +30,7 @@ from mqops.operations.shared.safe_copy import CapacityForecast, capacity_for
 from mqops.support.errors import UsageError
 from mqops.support.text import plural
 
-MESSAGE_MIRROR = sending_verb(
+MESSAGE_MIRROR = flags.sending_verb(
     "message mirror",
     needs=LogReader,
     example="orders --to-context staging --to-topic orders --limit 100 --dry-run",

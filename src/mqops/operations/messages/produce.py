@@ -11,7 +11,7 @@ from mqops.engine.plan import Applied, Effect, Invocation, Plan, Request, WriteT
 from mqops.engine.results import Coordinate, Fingerprint, JsonResult
 from mqops.engine.verbs import Flag, Terminal
 from mqops.operations.shared import flags
-from mqops.operations.shared.delivery import producer_of, sending_verb
+from mqops.operations.shared.delivery import producer_of
 from mqops.operations.shared.message_views import sha256
 from mqops.operations.shared.positions import Positions, incarnation_fact
 from mqops.operations.shared.safe_copy import CapacityForecast, capacity_for
@@ -19,7 +19,7 @@ from mqops.support import files
 from mqops.support.errors import UsageError
 from mqops.support.text import plural
 
-MESSAGE_PRODUCE = sending_verb(
+MESSAGE_PRODUCE = flags.sending_verb(
     "message produce", needs=Producer, example="orders --key k1 --body '{}' --yes"
 )
 _Key = Annotated[

@@ -12,15 +12,12 @@ from mqops.brokers.model import Message, Preflight, Topic
 from mqops.brokers.steps import in_batches
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.plan import warns
-from mqops.engine.verbs import R1, Verb
 from mqops.operations.shared.accounting import accounting
 from mqops.operations.shared.message_views import BodyTally
 from mqops.support.errors import PartialFailureError, UsageError
 from mqops.support.partial_writes import counted
 from mqops.support.text import plural
 
-# The verbs that send messages. Sending to an internal topic is R3.
-sending_verb = partial(Verb, tier=R1, flag="allow-internal-produce", internal_is_r3=True)
 MessageCheck = Callable[[Topic, Message], Preflight]
 
 BATCH_MESSAGES = 500

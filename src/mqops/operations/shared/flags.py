@@ -1,14 +1,17 @@
-"""The flags that several verbs share."""
+"""What the declarations of several verbs share, which is mostly flags."""
 
 import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
-from mqops.engine.verbs import Flag
+from mqops.engine.verbs import R1, Flag, Verb
 from mqops.support.errors import UsageError
 from mqops.support.text import join_words
 from mqops.support.times import parse_duration
+
+# The verbs that send messages. Sending to an internal topic is R3.
+sending_verb = partial(Verb, tier=R1, flag="allow-internal-produce", internal_is_r3=True)
 
 POSITIONS = "earliest, latest, offset:N, datetime:<RFC 3339> or ago:<duration>"
 

@@ -115,8 +115,10 @@ def _last(invocation: Invocation, store: UndoStore) -> UndoRecord:
 
 def _changed_a_broker(event: Mapping[str, Any]) -> bool:
     """Whether a record is of a write that landed. Older ones of queenctl name only `server`."""
-    code = event.get("error", {}).get("code")
-    landed = event.get("status") == "success" or code == PartialFailureError.code
+    landed = (
+        event.get("status") == "success"
+        or event.get("error", {}).get("code") == PartialFailureError.code
+    )
     return event.get("phase") == "outcome" and landed and bool({"clusters", "server"} & set(event))
 
 
