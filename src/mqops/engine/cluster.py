@@ -1,5 +1,6 @@
 """One cluster, as one context reaches it: its backend, and every policy that guards it."""
 
+import time
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import Any, TypeVar, cast
@@ -18,6 +19,7 @@ from mqops.governance.plans import Place
 from mqops.governance.policy import check_role
 from mqops.governance.risk import R0, has_wildcard, looks_internal
 from mqops.support.caching import cached_property
+from mqops.support.times import format_duration
 
 _Result = TypeVar("_Result")
 
@@ -105,6 +107,16 @@ class ClusterHandle:
         check_role(guards, environment.operator, R0)
         clusters.record_cluster(environment.store, self.context, self.identity)
         return guards
+
+    def test_connection(self) -> tuple[ClusterIdentity, str]:
+        """Logs in to the context's own cluster. Says which answered, and how long that took."""
+        _ = self.backend
+        started = time.monotonic()
+        identity = self.identity
+        latency = format_duration(time.monotonic() - started)
+        _ = self.guards
+        clusters.check_same_cluster(self._environment.store, self.context, identity)
+        return identity, latency
 
     @property
     def enforced(self) -> bool:

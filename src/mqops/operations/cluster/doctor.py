@@ -29,7 +29,6 @@ from mqops.engine.verbs import R0, Terminal, Verb
 from mqops.governance.audit.verify import verify
 from mqops.governance.policy import check_role
 from mqops.governance.risk import Tier
-from mqops.operations.contexts.test import connect
 from mqops.support import files, system, times
 from mqops.support.errors import AuthorizationError, MqopsError, ValidationError
 from mqops.support.redaction import redact
@@ -167,7 +166,7 @@ def _named_files(context: Context) -> list[tuple[str, Path]]:
 
 
 def _backend(invocation: Invocation) -> Iterator[DoctorCheck]:
-    identity, latency = connect(invocation)
+    identity, latency = invocation.cluster.test_connection()
     facts = identity.version and f"version {identity.version}", identity.id and f"id {identity.id}"
     message = ", ".join(["connected", *filter(None, facts)])
     yield _success(message, latency=latency)

@@ -1,16 +1,11 @@
 """`ctx test`: connects to a context's cluster, and logs in."""
 
-import time
-
-from mqops.brokers.model import ClusterIdentity
-from mqops.contexts import clusters
 from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
 from mqops.engine.results import JsonResult
 from mqops.engine.verbs import R0, Terminal, Verb
 from mqops.operations.contexts.flags import OptionalName
-from mqops.support.times import format_duration
 
 CTX_TEST = Verb("ctx test", R0, event="ctx.test", local=True, example="dev")
 
@@ -26,24 +21,12 @@ class ContextTestResult(JsonResult, frozen=True):
     guarded_by: tuple[str, ...] = ()
 
 
-def connect(invocation: Invocation) -> tuple[ClusterIdentity, str]:
-    """Logs in to the context's own cluster. Says which answered, and how long that took."""
-    cluster = invocation.cluster
-    _ = cluster.backend
-    started = time.monotonic()
-    identity = cluster.identity
-    latency = format_duration(time.monotonic() - started)
-    _ = cluster.guards
-    clusters.check_same_cluster(invocation.store, cluster.context, identity)
-    return identity, latency
-
-
 def try_context(invocation: Invocation) -> ContextTestResult:
     with audited_read(invocation, CTX_TEST, invocation.options.context or "") as audit:
         cluster = invocation.cluster
         name, backend = cluster.context.name, cluster.context.backend
         audit.resource = name
-        identity, latency = connect(invocation)
+        identity, latency = cluster.test_connection()
         guards = tuple(guard.name for guard in cluster.guards)
         return ContextTestResult(
             name, backend, True, latency, identity.id, identity.version, identity.nodes, guards
