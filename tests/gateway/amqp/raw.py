@@ -38,7 +38,7 @@ class Raw:
         return found
 
     def is_closed(self):
-        return not self.inbound.unread() and self.socket.recv(1) == b""
+        return not self.inbound.has(1) and self.socket.recv(1) == b""
 
 
 class Raw091(Raw):

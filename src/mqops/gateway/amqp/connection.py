@@ -27,7 +27,6 @@ from mqops.support.errors import AuthError, MqopsError
 log = logging.getLogger("mqops.gateway.amqp")
 
 PRODUCT: Final = "mq-gateway"
-HANDSHAKE_FRAME: Final = 32 * 1024  # room for a JWT as the password
 MAX_CONSUMERS: Final = 4096  # of one connection; for AMQP 1.0, links
 MAX_UNSETTLED: Final = 65536
 UNSETTLED_BUFFERS: Final = 16  # times `limits.max_buffered`
@@ -35,6 +34,7 @@ LIVE_BUFFERS: Final = 4  # times `limits.max_buffered`
 PARTIAL_MESSAGES: Final = 16  # times `limits.max_packet`
 
 Job = Coroutine[object, object, None]
+OnEnd = Callable[[], object]  # called when a channel or session has ended
 
 
 async def run_all(jobs: list[Job]) -> None:
@@ -71,9 +71,7 @@ class AmqpConnection(ABC):
         self.closing = False
         self.consumer_count = 0
         self.logged_in = False
-        self.too_much_unsettled = (
-            False  # the client holds as many unsettled messages as we can keep
-        )
+        self.too_much_unsettled = False  # the client holds as many messages as we can keep
         self._host = host
         self._user = ""
         self._inbound = inbound
@@ -138,9 +136,8 @@ class AmqpConnection(ABC):
                 self.note_refusal(error, f"; closed {self.client_socket.peer}")
             if error.fault not in (Fault.CONNECTION_FORCED, Fault.INTERNAL_ERROR):
                 self.client_socket.counters.protocol_errors += 1
-            log.debug(
-                "closing a client", extra={"peer": self.client_socket.peer, "error": error.text}
-            )
+            about = {"peer": self.client_socket.peer, "error": error.text}
+            log.debug("closing a client", extra=about)
             self.send_close(error)
             self.closing = True
             self.client_socket.close()
@@ -157,37 +154,29 @@ class AmqpConnection(ABC):
     def defer(self, job: Job, on_error: Callable[[AmqpError], None] | None = None) -> None:
         """Handle no frame until the job is done. Jobs run one at a time, in order."""
         self.client_socket.hold(HOLD_PROTOCOL)
-        self._deferred = self.client_socket.scheduler.spawn(
-            self._run(self._deferred, job, on_error or self.abort)
-        )
+        work = self._run(self._deferred, job, on_error or self.abort)
+        self._deferred = self.client_socket.scheduler.spawn(work)
 
     async def login(self, user: str | None, password: bytes | None) -> None:
         client_socket = self.client_socket
         self._user = user or ""
         if client_socket.over_limit:
             raise AmqpError(Fault.RESOURCE_ERROR, "the gateway has reached limits.max_connections")
+        identities = self._host.core.identities
         try:
-            self.identity = await self._host.core.identities.login(
-                client_socket.listener, user, password, self
-            )
+            self.identity = await identities.login(client_socket.listener, user, password, self)
         except AuthError as error:
             client_socket.counters.logins_refused += 1
-            client_socket.counters.refused(
-                Refusal.LOGIN, "user", self._user, f"{error}; from {client_socket.peer}"
-            )
+            why = f"{error}; from {client_socket.peer}"
+            client_socket.counters.refused(Refusal.LOGIN, "user", self._user, why)
             raise AmqpError(Fault.ACCESS_REFUSED, "the login was refused") from error
         self.logged_in = True
         self.broker = self._host.brokers[self.identity.tenant]
         self.broker.connections.add(self.id)
-        self.publisher = AmqpPublisher(
-            self.broker, self.identity, client_socket, self._writer_broke
-        )
+        self.publisher = AmqpPublisher(self.broker, self.identity, client_socket, self._broken)
 
     def require_vhost(self, name: str) -> None:
-        """Refuse any vhost but the account's.
-
-        It has one set of queues, so two names would merge.
-        """
+        """Refuse any vhost but the account's: it has one set of queues, so two would merge."""
         served = self.identity.tenant.settings.amqp_vhost
         if served not in ("*", name or "/"):
             text = f"the vhost '{name}' is not configured; this user's account has '{served}'"
@@ -224,10 +213,8 @@ class AmqpConnection(ABC):
     def count_partial_bytes(self, size: int) -> None:
         """Account for the parts of messages still coming in; negative when they are let go."""
         self._partial_bytes += size
-        if (
-            size > 0
-            and self._partial_bytes > PARTIAL_MESSAGES * self.client_socket.limits.max_packet
-        ):
+        limit = PARTIAL_MESSAGES * self.client_socket.limits.max_packet
+        if size > 0 and self._partial_bytes > limit:
             raise AmqpError(Fault.RESOURCE_ERROR, "too many messages are only partly sent")
 
     def require_consumer_slot(self) -> None:
@@ -252,9 +239,8 @@ class AmqpConnection(ABC):
         except AmqpError as error:
             on_error(error)
         except MqopsError as error:
-            log.warning(
-                "a request failed", extra={"peer": self.client_socket.peer, "error": str(error)}
-            )
+            about = {"peer": self.client_socket.peer, "error": str(error)}
+            log.warning("a request failed", extra=about)
             self.abort(AmqpError(Fault.INTERNAL_ERROR, str(error)))
         except Exception:
             self.client_socket.abort()
@@ -274,7 +260,7 @@ class AmqpConnection(ABC):
         if self._deferred is None:
             self.client_socket.release(HOLD_PROTOCOL)
 
-    def _writer_broke(self, reason: str) -> None:
+    def _broken(self, reason: str) -> None:
         self.abort(AmqpError(Fault.INTERNAL_ERROR, f"{reason}; send unconfirmed messages again"))
 
     def _begin_closing(self) -> "asyncio.Task[object]":
@@ -293,7 +279,8 @@ class AmqpConnection(ABC):
             self.broker.connections.discard(self.id)
             await self._drain()
             await self.release()
-            await self.broker.delete_owned_by(self.id)
+            for queue in self.broker.catalog.owned_by(self.id):  # its exclusive ones
+                await self.broker.delete(queue)
         except (MqopsError, AmqpError) as error:
             log.warning("cannot tidy up after a client", extra={"error": str(error)})
         finally:
@@ -305,5 +292,5 @@ class AmqpConnection(ABC):
             async with asyncio.timeout(self.client_socket.limits.stop_timeout):
                 await self.publisher.writer.drain()
         except TimeoutError:
-            self._writer_broke("NATS did not take the last messages in time")
+            self._broken("NATS did not take the last messages in time")
         await asyncio.sleep(0)  # their confirmations go out at the end of the turn

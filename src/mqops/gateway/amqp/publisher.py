@@ -1,6 +1,7 @@
 """Checks and routes one connection's publishes, and passes them to the stream writer."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Final, cast
 
 from mqops.gateway.amqp.codec import addresses
@@ -26,17 +27,15 @@ _REFUSALS: Final = {
 }
 
 
+@dataclass(eq=False)
 class PublishTarget:
-    """A subject that this client may publish to. `exchange` is None if nothing routes it."""
+    """A subject that this client may publish to."""
 
-    def __init__(self, subject: str, stream: BoundStream | None, exchange: str | None) -> None:
-        self.subject = subject
-        self.stream = stream
-        self.exchange = exchange
-        self.routed_at = -1  # the catalog's generation when any message here had a queue
-        self.last_routed: tuple[int, OutgoingHeaders] | None = (
-            None  # the same for one set of headers
-        )
+    subject: str
+    stream: BoundStream | None
+    exchange: str | None  # None if nothing routes it
+    routed_at: int = -1  # the catalog's generation when any message here had a queue
+    last_routed: tuple[int, OutgoingHeaders] | None = None  # the same for one set of headers
 
 
 class AmqpPublisher:
@@ -59,9 +58,8 @@ class AmqpPublisher:
     def target(self, subject: str) -> PublishTarget:
         target = self._targets.get(subject)
         if target is None:
-            target = remember(
-                self._targets, subject, self._new_target(subject), _REMEMBERED_TARGETS
-            )
+            target = self._new_target(subject)
+            remember(self._targets, subject, target, _REMEMBERED_TARGETS)
         return target
 
     def check_user(self, outgoing: OutgoingHeaders) -> None:
@@ -102,9 +100,8 @@ class AmqpPublisher:
         await self.require_exchange(target)
         if self.is_known_route(target, outgoing, mandatory):
             return True
-        for queue in list(
-            self._catalog.routed_queues(target.exchange or "", target.subject, outgoing.table)
-        ):
+        routed = self._catalog.routed_queues(target.exchange or "", target.subject, outgoing.table)
+        for queue in list(routed):
             with unless_gone():
                 await self._broker.storage.complete(queue)
                 return True
@@ -144,9 +141,8 @@ class AmqpPublisher:
     ) -> Settle:
         """Wrap `settle` to count a message that no queue takes, which its client is never told."""
         exchange = target.exchange or ""
-        if exchange in self._catalog.exchanges and self.is_known_route(
-            target, outgoing, mandatory=True
-        ):
+        exists = exchange in self._catalog.exchanges
+        if exists and self.is_known_route(target, outgoing, mandatory=True):
             return settle
 
         def note(outcome: int) -> None:
@@ -164,9 +160,8 @@ class AmqpPublisher:
         exchange = addresses.origin(subject)[0]
         if exchange == addresses.BRIDGE or not subject.startswith("amqp."):
             # Subscribers of other protocols may want it, so it is never unroutable.
-            return PublishTarget(
-                subject, self._identity.tenant.amqp_routes.stream_of(subject), None
-            )
+            stream = self._identity.tenant.amqp_routes.stream_of(subject)
+            return PublishTarget(subject, stream, None)
         return PublishTarget(subject, self._broker.storage.stream_for(subject), exchange)
 
 

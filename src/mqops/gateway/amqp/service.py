@@ -43,12 +43,7 @@ class AmqpService:
         if tenant not in self.brokers:
             broker = self.brokers[tenant] = QueueBroker(self.core, tenant, self.limits.ack_wait)
             broker.catalog.open()
-            chores = (
-                background.extend_ack_waits,
-                background.expire_periodically,
-                background.repair_records,
-            )
-            work = [task(broker) for task in (*chores, background.save_progress_periodically)]
+            work = background.tasks(broker)
             for stream in tenant.amqp_routes.streams.values():
                 work.append(StreamWatch(broker, stream, self.core.counters).run())
             self._background += [self.core.scheduler.spawn(each) for each in work]

@@ -9,10 +9,11 @@ from typing import Final
 from mqops.gateway.common.topics import topic_to_subject
 from mqops.gateway.core.identity import Identity
 from mqops.gateway.mqtt.codec import codes, packets, properties
-from mqops.gateway.mqtt.codec.codes import RefusalError, violation
+from mqops.gateway.mqtt.codec.codes import violation
 from mqops.gateway.mqtt.codec.packets import Connect
 from mqops.gateway.mqtt.delivery.publisher import MqttPublisher
 from mqops.gateway.mqtt.delivery.subscriber import MqttSubscriber
+from mqops.gateway.mqtt.delivery.subscriptions import SubscriptionTable
 from mqops.gateway.mqtt.host import MqttHost
 from mqops.gateway.mqtt.session.admission import ClaimRequest
 from mqops.gateway.mqtt.session.arrival import ConnectArrival
@@ -21,7 +22,6 @@ from mqops.gateway.mqtt.session.record import session_key
 from mqops.gateway.mqtt.session.registry import SessionOwner, SessionRegistry
 from mqops.gateway.mqtt.session.store import SessionStore
 from mqops.gateway.mqtt.session.wills import accept_will
-from mqops.gateway.net.client_socket import ClientSocket
 from mqops.support.errors import ConflictError, MqopsError
 
 log = logging.getLogger("mqops.gateway.mqtt")
@@ -31,10 +31,7 @@ DRAIN_TIMEOUT: Final = 10.0
 
 
 class ConnectedSession:
-    """A claimed session with its publisher and subscriber.
-
-    Those two are made on first use: most clients need only one.
-    """
+    """A claimed session. Its publisher and subscriber are made on first use: few need both."""
 
     def __init__(self, host: MqttHost, registry: SessionRegistry, connection: SessionOwner) -> None:
         self.key = ""
@@ -48,14 +45,8 @@ class ConnectedSession:
         self._asked_expiry = 0
         self._lapses = 0  # the registry's, before the claim
 
-    async def open(
-        self,
-        client_socket: ClientSocket,
-        identity: Identity,
-        connect: Connect,
-        arrival: ConnectArrival,
-    ) -> bytes:
-        """Claim the session. Returns the CONNACK; after sending it, call `resume`."""
+    async def open(self, identity: Identity, connect: Connect, arrival: ConnectArrival) -> bytes:
+        """Claim the session. Returns the CONNACK; after sending it, resume any subscriber."""
         will = None if connect.will is None else accept_will(connect.will, identity)
         client_id = connect.client_id or f"mqgw-{secrets.token_hex(9)}"
         self._asked_expiry = connect.properties.numbers.get(properties.SESSION_EXPIRY, 0)
@@ -67,23 +58,14 @@ class ConnectedSession:
         self._lapses = self._registry.lapses()
         claim = await self._registry.claim(self.key, self._connection, request)
         record = claim.record
-        bucket, usage = identity.tenant.sessions, self._registry.usage
-        store = SessionStore(bucket, usage, self.key, record, claim.revision, self._lost)
+        store = SessionStore(self._registry.usage, claim, self._lost)
         self.context = SessionContext(
-            client_socket, identity, store, connect, self._limits, self._connection.refuse
+            arrival.client_socket, identity, store, connect, self._limits, self._connection.refuse
         )
         if record.subs or record.out or record.groups or record.retention_consumers:
             await self.ensure_subscriber().restore(claim.crashed)
-        terms = (
-            self._connack_properties(client_socket, connect, client_id, expiry)
-            if connect.v5
-            else b""
-        )
+        terms = self._connack_properties(connect, client_id, expiry) if connect.v5 else b""
         return packets.connack(connect.v5, claim.resumed, codes.SUCCESS, terms)
-
-    def resume(self) -> None:
-        if self.subscriber is not None:
-            self.subscriber.resume()
 
     def keep_alive(self, connect: Connect) -> int:
         """The keep-alive in force, in seconds. MQTT 3.1.1 cannot be told of a cap."""
@@ -98,7 +80,8 @@ class ConnectedSession:
 
     def ensure_subscriber(self) -> MqttSubscriber:
         if self.subscriber is None:
-            self.subscriber = MqttSubscriber(self._opened(), self._registry, self._encoder)
+            table = SubscriptionTable(self._opened(), self._encoder)
+            self.subscriber = MqttSubscriber(table, self._registry)
         return self.subscriber
 
     def on_disconnect(self, code: int, expiry: int | None) -> None:
@@ -164,18 +147,17 @@ class ConnectedSession:
 
     def _opened(self) -> SessionContext:
         if self.context is None:
-            raise RefusalError(codes.PROTOCOL_ERROR, "the session is not open")
+            raise violation("the session is not open")
         return self.context
 
     def _capped(self, expiry: int) -> int:
         return min(expiry, self._limits.max_session_expiry or NEVER_EXPIRES)
 
-    def _connack_properties(
-        self, client_socket: ClientSocket, connect: Connect, client_id: str, expiry: int
-    ) -> bytes:
+    def _connack_properties(self, connect: Connect, client_id: str, expiry: int) -> bytes:
+        max_packet = self._opened().client_socket.limits.max_packet
         terms = [
             properties.number(properties.RECEIVE_MAXIMUM, self._limits.receive_maximum),
-            properties.number(properties.MAXIMUM_PACKET_SIZE, client_socket.limits.max_packet),
+            properties.number(properties.MAXIMUM_PACKET_SIZE, max_packet),
             properties.number(properties.TOPIC_ALIAS_MAXIMUM, self._limits.topic_aliases),
         ]
         if expiry != self._asked_expiry:
@@ -192,6 +174,5 @@ class ConnectedSession:
     def _lost(self, error: MqopsError) -> None:
         self.abandon_publishes()
         taken = isinstance(error, ConflictError)
-        self._connection.refuse(
-            codes.SESSION_TAKEN_OVER if taken else codes.IMPLEMENTATION_SPECIFIC, str(error)
-        )
+        code = codes.SESSION_TAKEN_OVER if taken else codes.IMPLEMENTATION_SPECIFIC
+        self._connection.refuse(code, str(error))

@@ -102,9 +102,8 @@ class MqttConnection:
         why = "an operator freed the session" if freed else "another connection took the session"
         self.refuse(codes.SESSION_TAKEN_OVER, why)
         if self._session is not None and self._session.publisher is not None:
-            self._client_socket.scheduler.loop.call_later(
-                HANDOVER_GRACE, self._session.abandon_publishes
-            )
+            loop = self._client_socket.scheduler.loop
+            loop.call_later(HANDOVER_GRACE, self._session.abandon_publishes)
         await asyncio.wait([self._end()])
 
     def recheck_ownership(self) -> None:
@@ -135,9 +134,8 @@ class MqttConnection:
             client_socket.counters.protocol_errors += 1
         about = {"client": self._client_id, "peer": client_socket.peer, "code": f"0x{code:02X}"}
         log.log(level, "closing a client: %s", reason, extra=about)
-        explained = properties.string(
-            properties.REASON_STRING, reason[:1000].encode(errors="replace")
-        )
+        text = reason[:1000].encode(errors="replace")
+        explained = properties.string(properties.REASON_STRING, text)
         if len(explained) + 8 > self._max_packet:
             explained = b""
         if not self._accepted:
@@ -153,12 +151,9 @@ class MqttConnection:
         if self._session is not None and self._session.publisher is not None:
             self._session.publisher.writer.check_may_send()
         try:
-            while (
-                self._step is None
-                and not client_socket.closed
-                and not self._paused
-                and framer.advance()
-            ):
+            while self._step is None and not self._paused and not client_socket.closed:
+                if not framer.advance():
+                    break
                 first = framer.first
                 session = self._session
                 if session is None:
@@ -212,9 +207,8 @@ class MqttConnection:
         self._v5 = connect.v5
         packets.read_connect(fields, connect)
         self._client_id = connect.client_id
-        self._max_packet = connect.properties.numbers.get(
-            properties.MAXIMUM_PACKET_SIZE, MAX_PACKET
-        )
+        asked = connect.properties.numbers
+        self._max_packet = asked.get(properties.MAXIMUM_PACKET_SIZE, MAX_PACKET)
         if self._client_socket.over_limit:
             raise RefusalError(codes.QUOTA_EXCEEDED, "the gateway is at limits.max_connections")
         if properties.AUTHENTICATION_METHOD in connect.properties.texts:
@@ -223,9 +217,8 @@ class MqttConnection:
             raise violation("CONNECT has authentication data but no method")
         if not (connect.client_id or connect.clean_start or connect.v5):
             raise RefusalError(codes.CLIENT_ID_INVALID, "a persistent session needs a client id")
-        self._take_step(
-            self._open(connect, ConnectArrival(self._client_socket, self._host.stall_detector))
-        )
+        arrival = ConnectArrival(self._client_socket, self._host.stall_detector)
+        self._take_step(self._open(connect, arrival))
 
     async def _open(self, connect: Connect, arrival: ConnectArrival) -> None:
         host, client_socket = self._host, self._client_socket
@@ -233,25 +226,23 @@ class MqttConnection:
         if client_socket.closed:
             return
         session = self._session = ConnectedSession(host, host.registries[identity.tenant], self)
-        connack = await session.open(client_socket, identity, connect, arrival)
+        connack = await session.open(identity, connect, arrival)
         if client_socket.closed:
             return
         client_socket.send(connack)
         self._accepted = True
         self._framer.limit = client_socket.limits.max_packet
         client_socket.established(1.5 * session.keep_alive(connect))
-        session.resume()
+        if session.subscriber is not None:
+            session.subscriber.resume()
         if log.isEnabledFor(logging.DEBUG):
-            log.debug(
-                "client connected", extra={"client": self._client_id, "peer": client_socket.peer}
-            )
+            about = {"client": self._client_id, "peer": client_socket.peer}
+            log.debug("client connected", extra=about)
 
     async def _login(self, connect: Connect) -> Identity:
-        identities = self._host.core.identities
+        identities, listener = self._host.core.identities, self._client_socket.listener
         try:
-            return await identities.login(
-                self._client_socket.listener, connect.user, connect.password, self
-            )
+            return await identities.login(listener, connect.user, connect.password, self)
         except AuthError as error:
             self._client_socket.counters.logins_refused += 1
             why = f"{error}; client {self._client_id} at {self._client_socket.peer}"

@@ -10,11 +10,10 @@ from typing import Final
 from urllib.parse import quote, unquote
 
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
+from mqops.gateway.common.private_subjects import EXCHANGES, QUEUES
 from mqops.gateway.common.topics import topic_to_subject, unescape_level
 from mqops.support import subjects
 
-QUEUES: Final = "amqp.q."
-EXCHANGES: Final = "amqp.x."
 BRIDGE: Final = "amq.topic"
 DIRECT_REPLY: Final = "amq.rabbitmq.reply-to"
 MAX_NAME_BYTES: Final = 255
@@ -97,10 +96,8 @@ def parse_address(address: str) -> str:
             return subject_for("", names[0])
         if kind == "exchanges" and len(names) in (1, 2) and names[0]:
             return subject_for(names[0], names[1] if len(names) == 2 else "")
-    raise AmqpError(
-        Fault.COMMAND_INVALID,
-        f"the address {address[:100]!r} is not a subject, /queues/Q or /exchanges/X/K",
-    )
+    text = f"the address {address[:100]!r} is not a subject, /queues/Q or /exchanges/X/K"
+    raise AmqpError(Fault.COMMAND_INVALID, text)
 
 
 def _unquoted(part: str) -> str:

@@ -36,10 +36,8 @@ class ConvertedSections:
             elif section.code == sections.PROPERTIES:
                 self.bare = encoding.build_as(performatives.Properties, section.value)
                 _take_properties(properties, self.bare)
-            elif section.code == sections.APPLICATION_PROPERTIES and isinstance(
-                section.value, dict
-            ):
-                self.table = _table_of(section.value)
+            elif section.code == sections.APPLICATION_PROPERTIES:
+                self.table = _table_of(section.value) if isinstance(section.value, dict) else {}
 
 
 def _take_properties(properties: BasicProperties, source: performatives.Properties) -> None:

@@ -66,6 +66,10 @@ def malformed(text: str) -> AmqpError:
     return AmqpError(Fault.SYNTAX_ERROR, text)
 
 
+def out_of_place(fault: Fault, request: object) -> AmqpError:
+    return AmqpError(fault, f"{type(request).__name__} is out of place")
+
+
 @contextlib.contextmanager
 def unless_gone() -> Iterator[None]:
     """Suppress NOT_FOUND, for work on a queue that someone else may delete meanwhile."""

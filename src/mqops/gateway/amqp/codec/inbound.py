@@ -21,14 +21,11 @@ class ReceiveBuffer:
             self._chunks.append(chunk)
             self._queued += len(chunk)
 
-    def unread(self) -> int:
-        return len(self.data) - self.at + self._queued
-
     def has(self, count: int) -> bool:
         """Whether `count` bytes have come. If so, they are in `data` from `at` on."""
         if len(self.data) - self.at >= count:
             return True
-        if self.unread() < count:
+        if len(self.data) - self.at + self._queued < count:
             return False
         self._chunks.insert(0, self.data[self.at :])
         self.data = b"".join(self._chunks)

@@ -3,6 +3,8 @@
 from mqops.gateway.amqp.codec import fields
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 
+HANDSHAKE_FRAME = 32 * 1024  # room for a JWT as the password
+
 
 def credentials(mechanism: str, response: bytes) -> tuple[str | None, bytes | None]:
     if mechanism == "ANONYMOUS":

@@ -32,6 +32,17 @@ class ULong(int):
     """An unsigned 64-bit integer."""
 
 
+# The type in which a value is sent, by its letter in a composite's layout.
+WRAPPERS: Final[dict[str, type]] = {
+    "B": UByte,
+    "H": UShort,
+    "I": UInt,
+    "L": ULong,
+    "t": Timestamp,
+    "y": Symbol,
+}
+
+
 class Described(NamedTuple):
     """An AMQP 1.0 value with a descriptor: a code or a symbol that says what it means."""
 

@@ -65,11 +65,8 @@ def _milliseconds(arguments: Table, name: str, least: int) -> int | None:
     value = arguments.get(name)
     if value is None:
         return None
-    if (
-        not isinstance(value, int)
-        or isinstance(value, bool)
-        or not least <= value <= MAX_MILLISECONDS
-    ):
+    is_flag = isinstance(value, bool)
+    if is_flag or not isinstance(value, int) or not least <= value <= MAX_MILLISECONDS:
         raise _refusal(f"'{name}' must be whole milliseconds, from {least} to ten years")
     return value
 

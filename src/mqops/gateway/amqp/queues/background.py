@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from typing import Final
 
 from msgspec.structs import replace
@@ -31,6 +31,12 @@ EXPIRY_TICK: Final = 0.25
 REST_PER_WORK: Final = 4  # so that many queues make expiry later, not the gateway slower
 
 
+def tasks(broker: QueueBroker) -> list[Coroutine[object, object, None]]:
+    """The work that runs until it is cancelled."""
+    chores = (extend_ack_waits, expire_periodically, repair_records, save_progress_periodically)
+    return [chore(broker) for chore in chores]
+
+
 @contextlib.contextmanager
 def logging_failure(queue: str) -> Iterator[None]:
     """Log one queue's failure, so that it does not keep the others from their turn."""
@@ -42,7 +48,7 @@ def logging_failure(queue: str) -> Iterator[None]:
 
 
 async def extend_ack_waits(broker: QueueBroker) -> None:
-    """Extend the ack wait of held messages and close unused readers, until cancelled."""
+    """Extend the ack wait of held messages and close unused readers."""
     while True:
         await asyncio.sleep(broker.storage.ack_wait / 3)
         for name, reader in list(broker.readers.items()):
@@ -53,7 +59,6 @@ async def extend_ack_waits(broker: QueueBroker) -> None:
 
 
 async def save_progress_periodically(broker: QueueBroker) -> None:
-    """Save the queues' progress, until cancelled."""
     clock = asyncio.get_running_loop().time
     while True:
         began = clock()
@@ -67,25 +72,22 @@ async def save_progress(broker: QueueBroker) -> None:
         for puller in list(reader.pullers.values()):
             if puller.acks.unsaved and broker.tenant.link.up:
                 with contextlib.suppress(MqopsError, AmqpError):  # the next round tries again
-                    await _save_stream_progress(broker, reader.queue, puller)
+                    await _save_span(broker, reader.queue, puller)
 
 
-async def _save_stream_progress(
-    broker: QueueBroker, queue: QueueRecord, puller: QueuePuller
-) -> None:
+async def _save_span(broker: QueueBroker, queue: QueueRecord, puller: QueuePuller) -> None:
     count = puller.acks.unsaved
     info = await puller.info()
     if info is not None:
         if span := puller.acks.span_of(info):
-            await broker.storage.update_record(
-                queue, lambda found: with_span(found, puller.stream.key, span)
-            )
+            key = puller.stream.key
+            await broker.storage.update_record(queue, lambda found: with_span(found, key, span))
             puller.acks.forget(span)
         puller.acks.unsaved -= count
 
 
 async def expire_periodically(broker: QueueBroker) -> None:
-    """Expire messages and unused queues, until cancelled."""
+    """Expire messages and unused queues."""
     clock = asyncio.get_running_loop().time
     while True:
         began = clock()
@@ -115,10 +117,7 @@ async def _expire(broker: QueueBroker, queue: QueueRecord) -> None:
 
 
 async def repair_records(broker: QueueBroker) -> None:
-    """Mend what we failed to write while NATS was away, or a peer wrote who took us for dead.
-
-    Runs until cancelled.
-    """
+    """Mend what we failed to write while NATS was away, or a peer wrote who took us for dead."""
     instance = broker.tenant.instance
     while True:
         await asyncio.sleep(RENEW_EVERY)
@@ -154,9 +153,8 @@ async def _tidy(broker: QueueBroker, queue: QueueRecord, gone: set[str]) -> None
         await broker.delete(queue)
         return
     if gone & set(queue.consumers):
-        queue = await broker.storage.update_record(
-            queue, lambda found: with_consumers(found, dict.fromkeys(gone, 0))
-        )
+        none = dict.fromkeys(gone, 0)
+        queue = await broker.storage.update_record(queue, lambda found: with_consumers(found, none))
         if queue.auto_delete and not queue.consumers:
             await broker.delete_if_unused(queue)
             return
@@ -169,6 +167,5 @@ async def _tidy(broker: QueueBroker, queue: QueueRecord, gone: set[str]) -> None
 
 
 def _without_private_binds(queue: QueueRecord) -> QueueRecord:
-    return replace(
-        queue, binds=[bind for bind in queue.binds if not matching.reaches_private_subjects(bind)]
-    )
+    kept = [bind for bind in queue.binds if not matching.reaches_private_subjects(bind)]
+    return replace(queue, binds=kept)

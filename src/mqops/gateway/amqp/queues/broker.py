@@ -47,7 +47,8 @@ class QueueBroker:
 
     def reader(self, queue: QueueRecord) -> QueueReader:
         if queue.name not in self.readers:
-            self.readers[queue.name] = self._new_reader(self.catalog.queue(queue.name))
+            current = self.catalog.queue(queue.name)
+            self.readers[queue.name] = QueueReader(self._core, self.storage, current)
         return self.readers[queue.name]
 
     async def declare(self, user: QueueUser, wanted: QueueRecord) -> tuple[QueueRecord, bool]:
@@ -113,9 +114,7 @@ class QueueBroker:
         """Restart the clock of a queue that expires when unused."""
         expires = queue.policy.expires
         if expires and self.catalog.unchanged_for(queue.name) > USE_RESOLUTION * expires / 1000:
-            await self.storage.update_record(
-                queue, lambda found: replace(found, uses=found.uses + 1)
-            )
+            await self.storage.update_record(queue, lambda old: replace(old, uses=old.uses + 1))
 
     async def delete(self, queue: QueueRecord, check: Change = lambda same: same) -> None:
         with unless_gone():
@@ -137,10 +136,7 @@ class QueueBroker:
     async def attach(
         self, queue: QueueRecord, consumer: QueueConsumer, sole: bool = False
     ) -> QueueReader:
-        """Add a consumer to a queue.
-
-        It should take nothing until its client has been told of it.
-        """
+        """Add a consumer, which should take nothing until its client has been told of it."""
         reader = self.reader(queue)
 
         def add(found: QueueRecord) -> QueueRecord:
@@ -180,11 +176,6 @@ class QueueBroker:
             if queue.auto_delete and not queue.consumers:
                 await self.delete_if_unused(queue)
 
-    async def delete_owned_by(self, connection: str) -> None:
-        """Delete the exclusive queues of a connection that has ended."""
-        for queue in self.catalog.owned_by(connection):
-            await self.delete(queue)
-
     def _with_consumers(self, queue: QueueRecord, reader: QueueReader) -> QueueRecord:
         return with_consumers(queue, {self._core.instance: len(reader.consumers)})
 
@@ -202,10 +193,8 @@ class QueueBroker:
         return await self.storage.create(replace(queue, starts=starts))
 
     def _nameless_reader(self, bind: QueueBinding) -> QueueReader:
-        return self._new_reader(QueueRecord(name="", id="", subscription=True, binds=[bind]))
-
-    def _new_reader(self, queue: QueueRecord) -> QueueReader:
-        return QueueReader(self._core, self.tenant, self.catalog, self.storage, queue)
+        queue = QueueRecord(name="", id="", subscription=True, binds=[bind])
+        return QueueReader(self._core, self.storage, queue)
 
     def _queue_changed(self, name: str, queue: QueueRecord | None) -> None:
         reader = self.readers.get(name)
@@ -226,9 +215,7 @@ class QueueBroker:
         queue = reader.queue
         if reader.live_subscriptions is not None:
             active = [bind for bind in queue.binds if bind.until is None]
-            reader.live_subscriptions.keep(
-                {pattern for bind in active for pattern in matching.patterns(bind)}
-            )
+            reader.live_subscriptions.keep(set(matching.patterns_of(active)))
         for consumer in list(reader.consumers):
             try:
                 rights.require_reading(consumer.identity, self.storage, queue)

@@ -47,10 +47,7 @@ class QueueBuffer:
         return [*self._returned, *self._fresh]
 
     def follow(self, queue: QueueRecord) -> int:
-        """Take up a changed record.
-
-        Returns how many messages another gateway's purge dropped here.
-        """
+        """Take up a changed record. Returns how many another gateway's purge dropped here."""
         purged = queue.floor != self.queue.floor
         self.queue = queue
         self._done_below = _highest_done(queue)
@@ -127,9 +124,8 @@ class QueueBuffer:
         count = 0
         kept: list[HeldMessage] = []
         for held in self._take_all():
-            if held.puller is None or _is_past(
-                floor, held.puller.stream.key, held.sequence, held.stored_at
-            ):
+            puller = held.puller
+            if puller is None or _is_past(floor, puller.stream.key, held.sequence, held.stored_at):
                 count += held.routed or self._route(held)
                 held.acknowledge()
             else:

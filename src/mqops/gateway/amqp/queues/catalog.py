@@ -29,15 +29,12 @@ MARKER_LIFE: Final = 600.0  # how long a deleted record leaves a trace for gatew
 
 
 class QueueCatalog:
-    """The cached records of exchanges and queues.
-
-    `generation` grows whenever some message may be routed differently from before.
-    """
+    """The cached records of exchanges and queues."""
 
     def __init__(self, bucket: KeyValue) -> None:
         self.exchanges: dict[str, ExchangeRecord] = dict(records.BUILT_IN)
         self.queues: dict[str, QueueRecord] = {}
-        self.generation = 0
+        self.generation = 0  # grows whenever some message may be routed differently from before
         self.on_queue: Callable[[str, QueueRecord | None], None] = lambda name, queue: None
         self._bucket = bucket
         self._link = bucket.jetstream.link
@@ -118,8 +115,7 @@ class QueueCatalog:
         return now - self._changed_at.get(queue, now)
 
     def _absent(self, key: str, text: str) -> AmqpError:
-        unreadable = self._unreadable.get(key)
-        if unreadable is not None:
+        if unreadable := self._unreadable.get(key):
             return AmqpError(unreadable.fault, unreadable.text)
         return AmqpError(Fault.NOT_FOUND, text)
 

@@ -6,11 +6,7 @@ from typing import cast
 from mqops.gateway.amqp.queues.records import QueueRecord
 from mqops.gateway.common.keys import escape_token
 from mqops.gateway.core.routing import BoundStream
-from mqops.gateway.net.nats.jetstream import (
-    ConsumerInfo,
-    StreamMessage,
-    with_retries,
-)
+from mqops.gateway.net.nats.jetstream import ConsumerInfo, StreamMessage, with_retries
 
 
 def consumer_name(queue: QueueRecord) -> str:
@@ -18,9 +14,8 @@ def consumer_name(queue: QueueRecord) -> str:
 
 
 async def consumer_info(stream: BoundStream, queue: QueueRecord) -> ConsumerInfo | None:
-    return await with_retries(
-        lambda: stream.jetstream.consumer_info(stream.name, consumer_name(queue))
-    )
+    name = consumer_name(queue)
+    return await with_retries(lambda: stream.jetstream.consumer_info(stream.name, name))
 
 
 def start_of(consumer: ConsumerInfo) -> int:

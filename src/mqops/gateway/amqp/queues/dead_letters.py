@@ -20,6 +20,7 @@ from mqops.gateway.amqp.queues.records import QueuePolicy, QueueRecord
 from mqops.gateway.amqp.queues.unrouted import UnroutedCounter
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.common.counters import Counters
+from mqops.gateway.common.private_subjects import QUEUES
 from mqops.gateway.core.envelope import MESSAGE_ID
 from mqops.gateway.core.outcomes import ACCEPTED, TOO_LARGE
 from mqops.gateway.core.tenant import Tenant
@@ -39,7 +40,7 @@ def dead_letter_pattern(policy: QueuePolicy) -> str | None:
         return None
     if key is not None:
         return addresses.subject_for(exchange, key)
-    return addresses.exchange_prefix(exchange) + ">" if exchange else addresses.QUEUES + "*"
+    return addresses.exchange_prefix(exchange) + ">" if exchange else QUEUES + "*"
 
 
 class DeadLetterSender:

@@ -26,15 +26,12 @@ _NATIVE_LINES: Final = {tag: f"\r\nMqgw-Props: {tag} ".encode() for tag in (TAG_
 
 
 class OutgoingHeaders:
-    """The headers of a message about to be published. A producer's next may well share them.
-
-    `table` stands for the headers of `properties`, decoded.
-    """
+    """The headers of a message about to be published. A producer's next may well share them."""
 
     def __init__(
         self, properties: BasicProperties, table: fields.Table, protocol: str, native: bytes
     ) -> None:
-        self.table = table
+        self.table = table  # the headers of `properties`, decoded
         self.user_id = properties.user_id
         self._lifetime = _lifetime(properties.expiration)
         self._envelope = envelope = Envelope()
@@ -114,10 +111,9 @@ def stored_10(headers: bytes) -> tuple[sections.Parts, list[sections.Section]] |
                 encoding.build(section.code, section.value)  # which checks the type of every field
     except AmqpError:
         return None
-    misplaced = (leading and leading[-1].code >= sections.DATA) or (
-        trailing and trailing[0].code != sections.FOOTER
-    )
-    if misplaced or native[0] > sections.AS_ENCODED:
+    body_before = leading and leading[-1].code >= sections.DATA
+    body_after = trailing and trailing[0].code != sections.FOOTER
+    if body_before or body_after or native[0] > sections.AS_ENCODED:
         return None
     return sections.Parts(before, native[0], b"", native[end:]), leading
 
@@ -133,11 +129,8 @@ def properties_of(headers: bytes, reply: str = "") -> BasicProperties:
         converted.properties.headers = fields.encode_table(converted.table) or None
         return converted.properties
     envelope = decode_envelope(headers, reply)
-    table: fields.Table = {
-        name: value
-        for name, value in envelope.user
-        if len(name.encode()) <= addresses.MAX_NAME_BYTES
-    }
+    most = addresses.MAX_NAME_BYTES
+    table: fields.Table = {name: text for name, text in envelope.user if len(name.encode()) <= most}
     return BasicProperties(
         content_type=None if envelope.content_type is None else envelope.content_type.encode(),
         headers=fields.encode_table(table) or None,

@@ -53,7 +53,7 @@ class ExchangeManager:
         for queue in bound:
             with unless_gone():
                 await self._end_binds(queue, lambda bind: bind.exchange == name)
-        await self._catalog.update(records.exchange_key(name), ExchangeRecord, lambda found: None)
+        await self._erase(name)
 
     async def bind(self, identity: Identity, queue: QueueRecord, bind: QueueBinding) -> None:
         patterns = matching.patterns(bind)
@@ -64,10 +64,8 @@ class ExchangeManager:
             return
         since = await self._storage.positions(patterns)
         if not since and not queue.owner:
-            raise AmqpError(
-                Fault.PRECONDITION_FAILED,
-                f"no stream in amqp.bindings has '{bind.key}'; only exclusive queues may bind it",
-            )
+            text = f"no stream in amqp.bindings has '{bind.key}'; only exclusive queues may bind it"
+            raise AmqpError(Fault.PRECONDITION_FAILED, text)
 
         def add(found: QueueRecord) -> QueueRecord:
             if any(each.is_active(bind) for each in found.binds):
@@ -98,16 +96,14 @@ class ExchangeManager:
             if exchange is not None and exchange.auto_delete:
                 await self._catalog.sync()
                 if not self._catalog.bound_queues(name):
-                    await self._catalog.update(
-                        records.exchange_key(name), ExchangeRecord, lambda _: None
-                    )
+                    await self._erase(name)
+
+    async def _erase(self, name: str) -> None:
+        await self._catalog.update(records.exchange_key(name), ExchangeRecord, lambda _: None)
 
     async def _end_binds(self, queue: QueueRecord, chosen: Callable[[QueueBinding], bool]) -> None:
         """End bindings. Their filters stay until the messages that they routed have been read."""
-        patterns = [
-            each for bind in queue.binds if chosen(bind) for each in matching.patterns(bind)
-        ]
-        until = await self._storage.positions(patterns)
+        until = await self._storage.positions(matching.patterns_of(filter(chosen, queue.binds)))
 
         def ended(bind: QueueBinding) -> QueueBinding:
             return replace(bind, until=until) if bind.until is None and chosen(bind) else bind

@@ -1,5 +1,6 @@
 """Which messages a bind routes, and the subject patterns wide enough to catch them."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Final
 
@@ -21,6 +22,10 @@ def patterns(bind: QueueBinding) -> list[str]:
     There are none for one that reaches for private subjects: an earlier release stored those too.
     """
     return [] if reaches_private_subjects(bind) else _patterns(bind.exchange, bind.kind, bind.key)
+
+
+def patterns_of(binds: Iterable[QueueBinding]) -> list[str]:
+    return [pattern for bind in binds for pattern in patterns(bind)]
 
 
 def reaches_private_subjects(bind: QueueBinding) -> bool:
@@ -50,9 +55,8 @@ def _patterns(exchange: str, kind: str, key: str) -> list[str]:
 
 
 def routes(bind: QueueBinding, subject: str, headers: Table) -> bool:
-    return routes_subject(bind, subject) and (
-        bind.kind != "headers" or routes_headers(bind, headers)
-    )
+    by_subject = routes_subject(bind, subject)
+    return by_subject and (bind.kind != "headers" or routes_headers(bind, headers))
 
 
 def routes_subject(bind: QueueBinding, subject: str) -> bool:
@@ -69,9 +73,8 @@ def routes_subject(bind: QueueBinding, subject: str) -> bool:
     if bind.kind != "topic":
         return True
     key = subject[len(prefix) :]
-    return _topic_matches(
-        _tokens(bind.key) if bind.key else [], [] if key == "/" else key.split(".")
-    )
+    words = [] if key == "/" else key.split(".")
+    return _topic_matches(_tokens(bind.key) if bind.key else [], words)
 
 
 def routes_headers(bind: QueueBinding, headers: Table) -> bool:

@@ -66,9 +66,7 @@ class QueuePuller(StreamPuller[HeldMessage]):
         acks = QueueProgress()
         super().__init__(stream, consumer_name(queue), acks, on_held, on_idle)
         self.acks = acks
-        self.binds_known_until = StreamPlace(
-            0, 0
-        )  # our record of the binds is good for messages up to here
+        self.binds_known_until = StreamPlace(0, 0)  # our record of the binds is good up to here
         # Messages from before this time wait until the stream is asked whether it was restored.
         self.unverified_before = str(time.time_ns())
         self._queue = queue

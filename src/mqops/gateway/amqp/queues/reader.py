@@ -16,7 +16,6 @@ from typing import Final, Protocol
 
 from mqops.gateway.amqp.codec.errors import AmqpError
 from mqops.gateway.amqp.queues.buffer import QueueBuffer
-from mqops.gateway.amqp.queues.catalog import QueueCatalog
 from mqops.gateway.amqp.queues.consumers import next_stored
 from mqops.gateway.amqp.queues.dead_letters import DeadLetterSender
 from mqops.gateway.amqp.queues.live_subscriptions import LiveSubscriptions
@@ -28,7 +27,6 @@ from mqops.gateway.amqp.queues.unrouted import UnroutedCounter
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.core.identity import Identity
 from mqops.gateway.core.service import GatewayCore
-from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.net.nats.jetstream import ConsumerInfo, with_retries
 from mqops.gateway.net.nats.pull import RETRY_PAUSE
 from mqops.gateway.net.nats.stream_positions import end_of
@@ -63,25 +61,16 @@ class QueueConsumer(Protocol):
 class QueueReader:
     """Pulls one queue's messages, and hands them to its consumers here in turn."""
 
-    def __init__(
-        self,
-        core: GatewayCore,
-        tenant: Tenant,
-        catalog: QueueCatalog,
-        storage: QueueStorage,
-        queue: QueueRecord,
-    ) -> None:
+    def __init__(self, core: GatewayCore, storage: QueueStorage, queue: QueueRecord) -> None:
         self.queue = queue
         self.consumers: deque[QueueConsumer] = deque()
         self.pullers: dict[str, QueuePuller] = {}
         self.live_subscriptions: LiveSubscriptions | None = None
-        self.dead_letters = DeadLetterSender(
-            tenant, queue, core.counters, UnroutedCounter(core, catalog)
-        )
+        unrouted = UnroutedCounter(core, storage.catalog)
+        self.dead_letters = DeadLetterSender(storage.tenant, queue, core.counters, unrouted)
         self.buffer = QueueBuffer(queue, lambda held: self.dead_letters.add(held, "expired"))
         self.closed = False
         self._core = core
-        self._catalog = catalog
         self._storage = storage
         self._lock = asyncio.Lock()  # while it is held, no waiting pull is begun
         self._wake_due = False
@@ -95,9 +84,8 @@ class QueueReader:
     @property
     def in_use(self) -> bool:
         busy = self.consumers or self.live_subscriptions or self._lock.locked() or self._working
-        return bool(
-            busy or any(puller.held or puller.acks.any_kept() for puller in self.pullers.values())
-        )
+        pullers = self.pullers.values()
+        return bool(busy) or any(puller.held or puller.acks.any_kept() for puller in pullers)
 
     @property
     def shared(self) -> bool:
@@ -112,9 +100,8 @@ class QueueReader:
             self.pullers.pop(key).close()
         max_bytes = self._core.config.limits.max_buffered
         for stream in streams:
-            self.pullers[stream.key] = QueuePuller(
-                stream, queue, max_bytes, self._arrived, self._pull_ended
-            )
+            puller = QueuePuller(stream, queue, max_bytes, self._arrived, self._pull_ended)
+            self.pullers[stream.key] = puller
         self.wake()
 
     def close(self, error: AmqpError) -> None:
@@ -165,10 +152,7 @@ class QueueReader:
 
     @contextlib.asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
-        """Stop dispatching for a while.
-
-        The methods from here to `consumer_state` are called within this.
-        """
+        """Stop dispatching. The methods from here to `consumer_state` are called within this."""
         try:
             async with self._lock:
                 yield
@@ -198,8 +182,7 @@ class QueueReader:
 
     async def fetch_caught_up(self, puller: QueuePuller, count: int) -> int:
         """`fetch`, which finds nothing only if all that was stored before has been delivered."""
-        fetched = await self.fetch(puller, count)
-        if fetched:
+        if fetched := await self.fetch(puller, count):
             return fetched
         last = (await puller.stream.info()).state.last_seq
         for _ in range(CATCH_UP_TRIES):
@@ -241,9 +224,8 @@ class QueueReader:
         info = await puller.info()
         if info is None and not self.closed:
             if not self.queue.editor:
-                log.warning(
-                    "a queue's consumer is gone from NATS", extra={"queue": self.queue.name}
-                )
+                about = {"queue": self.queue.name}
+                log.warning("a queue's consumer is gone from NATS", extra=about)
             await puller.recheck()
             await self._storage.update_consumers(self.queue)
             info = await puller.info()
@@ -257,9 +239,7 @@ class QueueReader:
     async def drain(self, consumer: QueueConsumer) -> None:
         """Fill a consumer's capacity from what the queue holds now, without waiting for more."""
         async with self.paused():
-            while consumer.free_capacity() > 0 and await self.next_message(
-                consumer.free_capacity()
-            ):
+            while (room := consumer.free_capacity()) > 0 and await self.next_message(room):
                 if consumer.free_capacity() > 0:
                     consumer.deliver(self.buffer.pop())
 
@@ -388,6 +368,6 @@ class QueueReader:
             sequence = max([end.sequence, *(held.sequence for held in holding)])
             stored_by = max([end.time, *(int(held.stored_at) for held in holding)])
             proofs.append((puller, StreamPlace(sequence, stored_by)))
-        await self._catalog.sync()
+        await self._storage.catalog.sync()
         for puller, place in proofs:
             puller.binds_known_until = place

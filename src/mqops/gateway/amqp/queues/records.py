@@ -3,6 +3,7 @@
 Maps named by stream use `Stream.key`. Sequences are those of that stream.
 """
 
+import secrets
 from typing import Any, Final, TypeVar
 
 import msgspec
@@ -19,8 +20,6 @@ EXCHANGE_KEYS: Final = "a.x."
 
 
 class ExchangeRecord(Struct, frozen=True):
-    """A stored exchange."""
-
     name: str
     kind: str
     durable: bool = True
@@ -45,14 +44,10 @@ class StreamPlace(Struct, frozen=True, array_like=True):
 
 
 class SettledSpan(Struct, frozen=True):
-    """The span that a queue is done with: its messages from the time `first` to the place `last`.
+    """Messages that a queue is done with. JetStream knows them too, but forgets in a restore."""
 
-    JetStream knows that too, but forgets it in a restore. `consumer` is when the one that said so
-    was created.
-    """
-
-    consumer: str
-    first: int
+    consumer: str  # when the consumer that said so was created
+    first: int  # the time at which the span begins
     last: StreamPlace
 
     def holds(self, sequence: int, stored_at: str) -> bool:
@@ -60,16 +55,12 @@ class SettledSpan(Struct, frozen=True):
 
 
 class QueueBinding(Struct, frozen=True, omit_defaults=True):
-    """A stored binding. It routes the messages after `since` and, once unbound, up to `until`.
-
-    `kind` is the exchange's, or `subject` when `key` is a NATS pattern and there is no exchange.
-    `arguments` is an encoded table.
-    """
+    """A stored binding. It routes the messages after `since` and, once unbound, up to `until`."""
 
     exchange: str
-    kind: str
+    kind: str  # the exchange's, or `subject` when `key` is a NATS pattern and there is no exchange
     key: str
-    arguments: bytes = b""
+    arguments: bytes = b""  # an encoded table
     since: dict[str, StreamPlace] = {}
     until: dict[str, StreamPlace] | None = None
 
@@ -88,8 +79,6 @@ class QueuePolicy(Struct, frozen=True, omit_defaults=True):
 
 
 class QueueRecord(Struct, kw_only=True):
-    """A stored queue."""
-
     version: int = QUEUE_VERSION
     name: str
     id: str  # differs between two queues that had the same name
@@ -130,6 +119,10 @@ BUILT_IN: Final = {
 R = TypeVar("R", ExchangeRecord, QueueRecord)
 
 
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
 def queue_key(name: str) -> str:
     return QUEUE_KEYS + escape_token(name)
 
@@ -154,10 +147,8 @@ def decode(value: bytes, kind: type[R], written: float) -> R:
             return msgspec.json.decode(value, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, AttributeError, TypeError) as error:
         raise AmqpError(Fault.INTERNAL_ERROR, f"a stored record is damaged: {error}") from None
-    raise AmqpError(
-        Fault.INTERNAL_ERROR,
-        f"the record of '{head.name}' has version {head.version}; upgrade this gateway",
-    )
+    text = f"the record of '{head.name}' has version {head.version}; upgrade this gateway"
+    raise AmqpError(Fault.INTERNAL_ERROR, text)
 
 
 def _upgraded(queue: dict[str, Any], written: int) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class QueueUser(Protocol):
 def require_reading(identity: Identity, storage: QueueStorage, queue: QueueRecord) -> None:
     if identity.permissions.subscribe is None and not queue.subscription:
         return  # and reserved subjects were refused when they were bound
-    wanted = [pattern for bind in queue.binds for pattern in matching.patterns(bind)]
+    wanted = matching.patterns_of(queue.binds)
     stored = [part for parts in storage.stored_parts(wanted).values() for part in parts]
     for pattern in stored if queue.subscription else [addresses.queue_subject(queue.name), *stored]:
         if not identity.permissions.may_read_stored(pattern):

@@ -22,19 +22,13 @@ from mqops.gateway.amqp.queues.records import QueueBinding, QueueRecord, StreamP
 from mqops.gateway.amqp.queues.restores import predates, wait_out_restore
 from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.net.nats.jetstream import (
-    RETRY_TIMEOUT,
-    SECOND,
-    ApiError,
-    StreamInfo,
-    nanoseconds,
-    with_retries,
-)
+from mqops.gateway.net.nats import jetstream
+from mqops.gateway.net.nats.jetstream import ApiError, StreamInfo, nanoseconds, with_retries
 from mqops.gateway.net.nats.stream_positions import locate
 from mqops.support import subjects
 
 MAX_FILTERS: Final = 64
-EDIT_PATIENCE: Final = 2 * RETRY_TIMEOUT
+EDIT_PATIENCE: Final = 2 * jetstream.RETRY_TIMEOUT
 
 Change = Callable[[QueueRecord], QueueRecord]
 
@@ -49,34 +43,29 @@ class QueueStorage:
 
     def __init__(self, tenant: Tenant, catalog: QueueCatalog, ack_wait: float) -> None:
         self.ack_wait = ack_wait
-        self._tenant = tenant
+        self.tenant = tenant
         self._routes = tenant.amqp_routes
-        self._catalog = catalog
+        self.catalog = catalog
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def stream_for(self, subject: str) -> BoundStream:
         """The stream of a queue's or an exchange's subject."""
         stream = self._routes.stream_of(subject)
         if stream is None:
-            raise AmqpError(
-                Fault.NOT_IMPLEMENTED,
-                "queues and exchanges need a stream: bind amqp.> and list it in amqp.bindings",
-            )
+            text = "queues and exchanges need a stream: bind amqp.> and list it in amqp.bindings"
+            raise AmqpError(Fault.NOT_IMPLEMENTED, text)
         return stream
 
     def stream(self, key: str) -> BoundStream:
         if key not in self._routes.streams:
-            raise AmqpError(
-                Fault.PRECONDITION_FAILED,
-                f"the queue reads stream '{key}', which this gateway's amqp.bindings do not list",
-            )
+            text = f"the queue reads stream '{key}', which this gateway's amqp.bindings do not list"
+            raise AmqpError(Fault.PRECONDITION_FAILED, text)
         return self._routes.streams[key]
 
     def filters(self, queue: QueueRecord) -> dict[BoundStream, list[str]]:
-        wanted = [pattern for bind in queue.binds for pattern in matching.patterns(bind)]
         own = addresses.queue_subject(queue.name)
         filters = {} if queue.subscription else {self.stream_for(own): [own]}
-        for stream, parts in self.stored_parts(wanted).items():
+        for stream, parts in self.stored_parts(matching.patterns_of(queue.binds)).items():
             filters.setdefault(stream, []).extend(parts)
         return {stream: _disjoint(parts) for stream, parts in filters.items()}
 
@@ -100,16 +89,12 @@ class QueueStorage:
             return await self._update(queue, change)
 
     async def create(self, queue: QueueRecord) -> QueueRecord:
-        """Create a queue.
-
-        Returns the one of that name, which is another if someone else was first.
-        """
-        queue = replace(queue, editor=self._tenant.instance)
+        """Create a queue. Returns the one of that name: another, if someone else was first."""
+        queue = replace(queue, editor=self.tenant.instance)
         async with self._lock(queue):
             key = records.queue_key(queue.name)
-            stored = (
-                await self._catalog.update(key, QueueRecord, lambda found: found or queue) or queue
-            )
+            stored = await self.catalog.update(key, QueueRecord, lambda found: found or queue)
+            stored = stored or queue
             if stored.id != queue.id:
                 return stored
             try:
@@ -163,23 +148,23 @@ class QueueStorage:
             return change(found)
 
         key = records.queue_key(queue.name)
-        return await self._catalog.update(key, QueueRecord, of_this_queue) or queue
+        return await self.catalog.update(key, QueueRecord, of_this_queue) or queue
 
     async def _claim(self, queue: QueueRecord, change: Change) -> QueueRecord:
         clock = asyncio.get_running_loop().time
         deadline = clock() + EDIT_PATIENCE
-        absent = {"", self._tenant.instance}
+        absent = {"", self.tenant.instance}
 
         def claim(found: QueueRecord) -> QueueRecord:
             if found.editor not in absent:
                 raise _OtherEditorError(found.editor)
-            return replace(change(found), editor=self._tenant.instance)
+            return replace(change(found), editor=self.tenant.instance)
 
         while True:
             try:
                 return await self._update(queue, claim)
             except _OtherEditorError as other:
-                if await self._tenant.leases.is_gone(other.instance):
+                if await self.tenant.leases.is_gone(other.instance):
                     absent.add(other.instance)
                 elif clock() > deadline:
                     busy = f"queue '{queue.name}' is being changed by another gateway"
@@ -212,7 +197,16 @@ class QueueStorage:
             await stream.delete_consumer(name)
             info = None
         start = await _first_unsettled(stream, described, queue) if info is None else start_of(info)
-        config = self._consumer_config(name, filters, start)
+        config: dict[str, object] = {
+            "durable_name": name,
+            "filter_subjects": filters,
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": start,
+            "ack_policy": "explicit",
+            "ack_wait": int(self.ack_wait * jetstream.SECOND),
+            "max_ack_pending": -1,
+            "max_deliver": -1,
+        }
         if info is not None and all(info.config.get(key) == config[key] for key in config):
             return
         try:
@@ -222,22 +216,10 @@ class QueueStorage:
                 raise
             await self._set_filters(stream, queue, filters)  # a restore has just brought it back
 
-    def _consumer_config(self, name: str, filters: list[str], start: int) -> dict[str, object]:
-        return {
-            "durable_name": name,
-            "filter_subjects": filters,
-            "deliver_policy": "by_start_sequence",
-            "opt_start_seq": start,
-            "ack_policy": "explicit",
-            "ack_wait": int(self.ack_wait * SECOND),
-            "max_ack_pending": -1,
-            "max_deliver": -1,
-        }
-
     async def _erase(self, queue: QueueRecord) -> None:
         for stream in [self.stream(key) for key in queue.starts]:
             await stream.delete_consumer(consumer_name(queue))
-        await self._catalog.update(
+        await self.catalog.update(
             records.queue_key(queue.name),
             QueueRecord,
             lambda found: None if found is None or found.id == queue.id else found,
@@ -269,10 +251,7 @@ async def _first_unsettled(stream: BoundStream, info: StreamInfo, queue: QueueRe
 
 
 def _disjoint(patterns: list[str]) -> list[str]:
-    """Filters that cover the patterns.
-
-    Many become a few: JetStream's work grows as their square.
-    """
+    """Filters that cover the patterns. Many become few: JetStream's work grows as their square."""
     if len(set(patterns)) > MAX_FILTERS:
         patterns = [_whole_exchange(each) for each in patterns]
     return subjects.disjoint_cover(patterns)

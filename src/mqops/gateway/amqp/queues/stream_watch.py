@@ -20,15 +20,8 @@ from mqops.gateway.amqp.queues.records import QueueRecord
 from mqops.gateway.amqp.queues.restores import move_to_leader, predates, wait_out_restore
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.core.routing import BoundStream
-from mqops.gateway.net.nats.jetstream import (
-    CONSUMER_NOT_FOUND,
-    RETRY_TIMEOUT,
-    STREAM_NOT_FOUND,
-    ApiError,
-    ConsumerInfo,
-    is_transient,
-    nanoseconds,
-)
+from mqops.gateway.net.nats import jetstream
+from mqops.gateway.net.nats.jetstream import ApiError, ConsumerInfo, is_transient, nanoseconds
 from mqops.gateway.net.nats.pull import CREATE_TIMEOUT, Puller, reader_config
 from mqops.gateway.net.nats.stream_positions import StreamPosition, end_of, is_still_valid
 from mqops.support.errors import MqopsError, NetworkError
@@ -39,7 +32,7 @@ TICK: Final = 0.25
 RETRY_PAUSE: Final = 0.1
 UNGUARDED_PAUSE: Final = 30.0
 _CHECKED_TOGETHER: Final = 64
-_GONE: Final = (CONSUMER_NOT_FOUND, STREAM_NOT_FOUND)
+_GONE: Final = (jetstream.CONSUMER_NOT_FOUND, jetstream.STREAM_NOT_FOUND)
 _NO_MESSAGE: Final = "$MQGW.none"
 
 
@@ -110,7 +103,7 @@ class StreamWatch:
         While NATS is away they wait on, as for any stream, until `nats.outage_limit`.
         """
         while True:
-            await asyncio.sleep(RETRY_TIMEOUT)
+            await asyncio.sleep(jetstream.RETRY_TIMEOUT)
             if self._stream.gate.closed and self._link.up:
                 self._stream.gate.release(False)
 
@@ -163,9 +156,8 @@ class StreamWatch:
         if any(self._may_be_restored(queue, created) for queue in self._queues()):
             await wait_out_restore(stream, info)
         stream.learn(info.config)
-        replaced = self._end is not None and not await is_still_valid(
-            stream.jetstream, info, self._end
-        )
+        end = self._end
+        replaced = end is not None and not await is_still_valid(stream.jetstream, info, end)
         if replaced:
             log.warning("a stream was made again or restored", extra={"stream": stream.name})
             self._evictions.forget()
@@ -261,4 +253,4 @@ class StreamWatch:
 
 
 def _is_gone(error: MqopsError) -> bool:
-    return isinstance(error, ApiError) and error.err_code == STREAM_NOT_FOUND
+    return isinstance(error, ApiError) and error.err_code == jetstream.STREAM_NOT_FOUND

@@ -33,10 +33,8 @@ class AmqpChannel(ABC):
 
     def send_content(self, method: bytes, properties: bytes, body: bytes) -> None:
         if not self.closed:
-            max_frame = self.connection.max_frame
-            self._client_socket.send(
-                frames.content(self.number, method, properties, body, max_frame)
-            )
+            wire = frames.content(self.number, method, properties, body, self.connection.max_frame)
+            self._client_socket.send(wire)
 
     def defer(self, job: Job) -> None:
         self.connection.defer(job, self.fail)

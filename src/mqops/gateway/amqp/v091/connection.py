@@ -5,16 +5,10 @@ from typing import Final
 
 from mqops import __version__
 from mqops.gateway.amqp.codec import fields, sasl
-from mqops.gateway.amqp.codec.errors import AmqpError, Fault
+from mqops.gateway.amqp.codec.errors import AmqpError, Fault, out_of_place
 from mqops.gateway.amqp.codec.inbound import ReceiveBuffer
 from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
-from mqops.gateway.amqp.connection import (
-    HANDSHAKE_FRAME,
-    PRODUCT,
-    AmqpConnection,
-    AmqpHost,
-    run_all,
-)
+from mqops.gateway.amqp.connection import PRODUCT, AmqpConnection, AmqpHost, run_all
 from mqops.gateway.amqp.v091.dispatch import ChannelDispatcher, reply_text
 from mqops.gateway.net.client_socket import ClientSocket
 
@@ -35,7 +29,7 @@ class Connection091(AmqpConnection):
         super().__init__(host, client_socket, inbound)
         self._channels: dict[int, ChannelDispatcher] = {}
         self._takes_cancels = False
-        self._frames = frames.FrameReader(inbound, HANDSHAKE_FRAME)
+        self._frames = frames.FrameReader(inbound, sasl.HANDSHAKE_FRAME)
         self._expected: type[methods.Method] | None = methods.ConnectionStartOk
         self._max_channels = self.limits.max_channels
         self._heartbeat_seconds = 0
@@ -81,7 +75,7 @@ class Connection091(AmqpConnection):
         elif isinstance(method, methods.ConnectionClose):
             self.close_when_done(encoding.method_frame(0, methods.ConnectionCloseOk()))
         elif number or type(method) is not self._expected:
-            raise AmqpError(Fault.COMMAND_INVALID, f"{type(method).__name__} is out of place")
+            raise out_of_place(Fault.COMMAND_INVALID, method)
         elif isinstance(method, methods.ConnectionStartOk):
             self.defer(self._start(method))
         elif isinstance(method, methods.ConnectionTuneOk):

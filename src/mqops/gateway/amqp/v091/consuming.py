@@ -40,14 +40,11 @@ class ChannelConsumer:
 
 
 class ChannelDeliveries:
-    """Delivers to a channel's consumers, and applies its client's acknowledgements.
-
-    `prefetch` bounds each consumer, also those that exist; `shared_prefetch` all together.
-    """
+    """Delivers to a channel's consumers, and applies its client's acknowledgements."""
 
     def __init__(self, channel: AmqpChannel, takes_cancels: bool) -> None:
-        self.prefetch = 0
-        self.shared_prefetch = 0
+        self.prefetch = 0  # bounds each consumer, also those that exist
+        self.shared_prefetch = 0  # bounds all together
         self.flowing = True
         self._channel = channel
         self._takes_cancels = takes_cancels  # whether the client understands our basic.cancel
@@ -131,9 +128,8 @@ class ChannelDeliveries:
             tag = self._track_delivery(held, reader, None, no_ack)
             exchange, key = addresses.short_origin(held.message.subject)
             method = methods.BasicGetOk(tag, held.redelivered, exchange, key, min(left, 2**32 - 1))
-            self._channel.send_content(
-                encoding.encode_method(method), messages.properties_for(held), held.message.payload
-            )
+            encoded = encoding.encode_method(method)
+            self._channel.send_content(encoded, messages.properties_for(held), held.message.payload)
 
     def acknowledge(self, tag: int, multiple: bool) -> None:
         for held, _ in self._settle(tag, multiple):
@@ -194,13 +190,10 @@ class ChannelDeliveries:
 
     async def _listen_for_replies(self, consumer: ChannelConsumer) -> QueueReader:
         if not consumer.no_ack or self._channel.reply_inbox:
-            text = (
-                f"{addresses.DIRECT_REPLY} takes one consumer a channel, without acknowledgements"
-            )
-            raise AmqpError(Fault.PRECONDITION_FAILED, text)
-        reader, self._channel.reply_inbox = await self._broker.listen_for_replies(
-            self._connection, consumer
-        )
+            rule = "takes one consumer a channel, without acknowledgements"
+            raise AmqpError(Fault.PRECONDITION_FAILED, f"{addresses.DIRECT_REPLY} {rule}")
+        reader, inbox = await self._broker.listen_for_replies(self._connection, consumer)
+        self._channel.reply_inbox = inbox
         return reader
 
     def _forget(self, consumer: ChannelConsumer) -> QueueReader | None:

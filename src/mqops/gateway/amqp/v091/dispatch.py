@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Final
 
-from mqops.gateway.amqp.codec.errors import AmqpError, Fault
+from mqops.gateway.amqp.codec.errors import AmqpError, Fault, out_of_place
 from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
-from mqops.gateway.amqp.connection import AmqpConnection, Job
+from mqops.gateway.amqp.connection import AmqpConnection, Job, OnEnd
 from mqops.gateway.amqp.v091.channel import AmqpChannel
 from mqops.gateway.amqp.v091.consuming import ChannelDeliveries
 from mqops.gateway.amqp.v091.publishing import ChannelPublisher
@@ -23,11 +23,7 @@ class ChannelDispatcher(AmqpChannel):
     """A channel with its handlers. Once closed, it drops all but the frames that finish closing."""
 
     def __init__(
-        self,
-        connection: AmqpConnection,
-        number: int,
-        takes_cancels: bool,
-        on_end: Callable[[], object],
+        self, connection: AmqpConnection, number: int, takes_cancels: bool, on_end: OnEnd
     ) -> None:
         super().__init__(connection, number)
         self.deliveries = ChannelDeliveries(self, takes_cancels)
@@ -116,7 +112,7 @@ class ChannelDispatcher(AmqpChannel):
             methods.ChannelClose: self._close,
         }
         if type(method) not in handlers:
-            raise AmqpError(Fault.COMMAND_INVALID, f"{type(method).__name__} is out of place")
+            raise out_of_place(Fault.COMMAND_INVALID, method)
         return handlers[type(method)]
 
     async def _after_publishes(self, handler: Callable[..., Job], method: methods.Method) -> None:

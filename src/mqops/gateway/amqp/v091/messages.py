@@ -34,7 +34,8 @@ def outgoing(encoded: bytes, inbox: str) -> envelopes.OutgoingHeaders:
         encoded = encode_properties(properties)
     if properties.correlation_id and properties.correlation_id.startswith(_BINARY):
         with contextlib.suppress(ValueError):
-            properties.correlation_id = _unwrapped(properties.correlation_id)
+            wrapped = properties.correlation_id[len(_BINARY) :]
+            properties.correlation_id = base64.b64decode(wrapped, validate=True)
     native = b"" if encoded == NO_PROPERTIES else encoded
     table = fields.decode_table(properties.headers or b"")
     if isinstance(table.get("CC"), list) or isinstance(table.get("BCC"), list):
@@ -80,7 +81,8 @@ def _fitted(properties: BasicProperties, overflow: fields.Table) -> BasicPropert
     def fit(name: str, value: bytes | None) -> bytes | None:
         if value is None:
             return None
-        text = value if _is_text(value) else _BINARY + base64.b64encode(value)
+        is_text = value.decode(errors="ignore").encode() == value
+        text = value if is_text else _BINARY + base64.b64encode(value)
         if len(text) <= addresses.MAX_NAME_BYTES:
             return text
         overflow[name] = text.decode()
@@ -95,11 +97,3 @@ def _fitted(properties: BasicProperties, overflow: fields.Table) -> BasicPropert
         message_id=fit("x-message-id", properties.message_id),
         user_id=fit("x-user-id", properties.user_id),
     )
-
-
-def _is_text(value: bytes) -> bool:
-    return value.decode(errors="ignore").encode() == value
-
-
-def _unwrapped(value: bytes) -> bytes:
-    return base64.b64decode(value[len(_BINARY) :], validate=True)

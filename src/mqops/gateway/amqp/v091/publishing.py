@@ -23,18 +23,15 @@ class _PublishRoute:
 
 
 class ChannelPublisher:
-    """Assembles a channel's messages from their frames, publishes them and confirms them.
-
-    `awaited` is the kind of frame that must come next, or 0 between messages. Recent methods and
-    the last properties are kept decoded, as the next are often the same.
-    """
+    """Assembles a channel's messages from their frames, publishes them and confirms them."""
 
     def __init__(self, channel: AmqpChannel) -> None:
-        self.awaited = 0
+        self.awaited = 0  # the kind of frame that must come next, or 0 between messages
         self._channel = channel
         self._connection = channel.connection
         self._publisher = channel.connection.publisher
         self._settle: Settle = self._check
+        # Recent methods and the last properties are kept decoded, as the next are often the same.
         self._routes: dict[bytes, _PublishRoute] = {}
         self._route: _PublishRoute | None = None
         self._properties = b""
@@ -138,6 +135,5 @@ class ChannelPublisher:
         """Send one ack for all that was stored since the last."""
         count, self._confirms_sent = self._confirmed - self._confirms_sent, self._confirmed
         if count and not self._channel.closed:
-            self._connection.client_socket.send(
-                frames.ack(self._channel.number, self._confirmed, count > 1)
-            )
+            ack = frames.ack(self._channel.number, self._confirmed, count > 1)
+            self._connection.client_socket.send(ack)

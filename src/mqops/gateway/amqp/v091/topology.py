@@ -7,7 +7,7 @@ from mqops.gateway.amqp.codec.errors import AmqpError, Fault, unless_gone
 from mqops.gateway.amqp.codec.v091 import methods
 from mqops.gateway.amqp.queues import maintenance
 from mqops.gateway.amqp.queues.arguments import bind_arguments, queue_policy, refuse_unknown
-from mqops.gateway.amqp.queues.records import ExchangeRecord, QueueBinding, QueueRecord
+from mqops.gateway.amqp.queues.records import ExchangeRecord, QueueBinding, QueueRecord, new_id
 from mqops.gateway.amqp.v091.channel import AmqpChannel
 
 _MAX_COUNT = 2**32 - 1
@@ -47,13 +47,11 @@ class TopologyHandler:
             queue, is_new = await self._declare(method)
         self._channel.last_queue = queue.name
         await self._broker.use(queue)
-        count = (
-            0 if is_new or method.no_wait else await maintenance.count(self._broker.reader(queue))
-        )
+        count = 0
+        if not (is_new or method.no_wait):
+            count = min(await maintenance.count(self._broker.reader(queue)), _MAX_COUNT)
         consumers = sum(queue.consumers.values())
-        self._channel.answer(
-            method, methods.QueueDeclareOk(queue.name, min(count, _MAX_COUNT), consumers)
-        )
+        self._channel.answer(method, methods.QueueDeclareOk(queue.name, count, consumers))
 
     async def bind(self, method: methods.QueueBind) -> None:
         await self._broker.bind(self._user, *await self._bind_of(method))
@@ -91,7 +89,7 @@ class TopologyHandler:
             raise AmqpError(Fault.ACCESS_REFUSED, text)
         wanted = QueueRecord(
             name=method.queue or f"amq.gen-{secrets.token_urlsafe(16)}",
-            id=secrets.token_hex(6),
+            id=new_id(),
             durable=method.durable and not method.exclusive,
             auto_delete=method.auto_delete,
             policy=queue_policy(method.arguments),
@@ -108,6 +106,5 @@ class TopologyHandler:
         queue = await self._channel.find_queue(method.queue)
         kind = self._broker.catalog.exchange(method.exchange).kind
         key = method.routing_key if method.queue or method.routing_key else queue.name
-        return queue, QueueBinding(
-            method.exchange, kind, key, bind_arguments(kind, method.arguments)
-        )
+        arguments = bind_arguments(kind, method.arguments)
+        return queue, QueueBinding(method.exchange, kind, key, arguments)

@@ -6,18 +6,12 @@ from typing import Final
 
 from mqops import __version__
 from mqops.gateway.amqp.codec import sasl
-from mqops.gateway.amqp.codec.errors import AmqpError, Fault
+from mqops.gateway.amqp.codec.errors import AmqpError, Fault, out_of_place
 from mqops.gateway.amqp.codec.inbound import ReceiveBuffer
 from mqops.gateway.amqp.codec.v10 import encoding, frames
 from mqops.gateway.amqp.codec.v10 import performatives as p
 from mqops.gateway.amqp.codec.values import Symbol
-from mqops.gateway.amqp.connection import (
-    HANDSHAKE_FRAME,
-    PRODUCT,
-    AmqpConnection,
-    AmqpHost,
-    run_all,
-)
+from mqops.gateway.amqp.connection import PRODUCT, AmqpConnection, AmqpHost, run_all
 from mqops.gateway.amqp.v10.dispatch import SessionDispatcher
 from mqops.gateway.net.client_socket import ClientSocket
 
@@ -48,7 +42,7 @@ class Connection10(AmqpConnection):
         super().__init__(host, client_socket, inbound)
         self._sessions: dict[int, SessionDispatcher] = {}
         self._container = ""
-        self._frames = frames.FrameReader(inbound, HANDSHAKE_FRAME)
+        self._frames = frames.FrameReader(inbound, sasl.HANDSHAKE_FRAME)
         self._awaiting = _Awaiting.OPEN
         self._mechanism = ""
         client_socket.send(header)
@@ -120,14 +114,12 @@ class Connection10(AmqpConnection):
                     text = f"a connection may have {self.limits.max_channels} sessions"
                     raise AmqpError(Fault.RESOURCE_ERROR, text)
                 forget = partial(self._sessions.pop, channel)
-                self._sessions[channel] = SessionDispatcher(
-                    self, self._container, channel, begin, forget
-                )
+                session = SessionDispatcher(self, self._container, channel, begin, forget)
+                self._sessions[channel] = session
             case _Awaiting.SESSIONS, p.Close():
                 self.close_when_done(encoding.performative_frame(0, p.Close()))
             case _:
-                name = type(performative).__name__
-                raise AmqpError(Fault.UNEXPECTED_FRAME, f"{name} is out of place")
+                raise out_of_place(Fault.UNEXPECTED_FRAME, performative)
 
     async def _authenticate(self, response: bytes) -> None:
         await self.login(*sasl.credentials(self._mechanism, response))

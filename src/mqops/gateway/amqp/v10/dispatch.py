@@ -1,11 +1,9 @@
 """Passes each frame of an AMQP 1.0 session to its link, and attaches and detaches links."""
 
-from collections.abc import Callable
-
-from mqops.gateway.amqp.codec.errors import AmqpError, Fault
+from mqops.gateway.amqp.codec.errors import AmqpError, Fault, out_of_place
 from mqops.gateway.amqp.codec.v10 import performatives as p
 from mqops.gateway.amqp.codec.v10.frames import SERIAL_MASK
-from mqops.gateway.amqp.connection import AmqpConnection, run_all
+from mqops.gateway.amqp.connection import AmqpConnection, OnEnd, run_all
 from mqops.gateway.amqp.v10.link import AmqpLink
 from mqops.gateway.amqp.v10.receiver_link import ReceiverLink
 from mqops.gateway.amqp.v10.sender_link import SenderLink
@@ -16,12 +14,7 @@ class SessionDispatcher(AmqpSession):
     """A session with its links. `on_end` is called once the client has ended it."""
 
     def __init__(
-        self,
-        connection: AmqpConnection,
-        container: str,
-        number: int,
-        begin: p.Begin,
-        on_end: Callable[[], object],
+        self, connection: AmqpConnection, container: str, number: int, begin: p.Begin, on_end: OnEnd
     ) -> None:
         super().__init__(connection, container, number, begin)
         self._links: dict[int, AmqpLink] = {}
@@ -43,15 +36,12 @@ class SessionDispatcher(AmqpSession):
         elif isinstance(performative, p.Attach):
             self._attach(performative)
         elif isinstance(performative, p.Detach):
-            self.connection.defer(
-                self._detach(self._link(performative.handle), performative.closed)
-            )
+            link = self._link(performative.handle)
+            self.connection.defer(self._detach(link, performative.closed))
         elif isinstance(performative, p.End):
             self.connection.defer(self._end())
         else:
-            raise AmqpError(
-                Fault.UNEXPECTED_FRAME, f"{type(performative).__name__} is out of place"
-            )
+            raise out_of_place(Fault.UNEXPECTED_FRAME, performative)
 
     def wake(self) -> None:
         for link in self._links.values():

@@ -9,17 +9,14 @@ from mqops.gateway.amqp.v10.session import AmqpSession
 
 
 class AmqpLink(ABC):
-    """The gateway's end of a link.
-
-    One that is not `attached` sends nothing, and keeps its handle until the client detaches.
-    """
+    """The gateway's end of a link. It keeps its handle until the client detaches."""
 
     def __init__(self, session: AmqpSession, request: p.Attach) -> None:
         self.session = session
         self.connection = session.connection
         self.request = request
         self.handle = request.handle
-        self.attached = False
+        self.attached = False  # if not, it sends nothing
         self.delivery_count = 0
         self.credit = 0
 

@@ -22,9 +22,8 @@ class ClientMessage:
         self.parts = sections.split(found)
         native = envelopes.pack_parts(self.parts)
         converted = conversion.ConvertedSections(found)
-        self.outgoing = envelopes.OutgoingHeaders(
-            converted.properties, converted.table, envelopes.TAG_10, native
-        )
+        properties, table = converted.properties, converted.table
+        self.outgoing = envelopes.OutgoingHeaders(properties, table, envelopes.TAG_10, native)
         self.to = converted.bare.to if converted.bare else None
         if converted.bare and converted.bare.absolute_expiry_time:
             self.outgoing.expire_at(converted.bare.absolute_expiry_time / 1000)

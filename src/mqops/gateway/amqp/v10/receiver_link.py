@@ -75,8 +75,8 @@ class ReceiverLink(AmqpLink):
             self._discard()
             self.wake()
             return
-        if len(piece) + len(self._partial or b"") > self.connection.client_socket.limits.max_packet:
-            limit = self.connection.client_socket.limits.max_packet
+        limit = self.connection.client_socket.limits.max_packet
+        if len(piece) + len(self._partial or b"") > limit:
             self.fail(AmqpError(Fault.TOO_LARGE, f"a message is over the limit of {limit} bytes"))
             return
         if transfer.more or self._partial is not None:
@@ -122,9 +122,8 @@ class ReceiverLink(AmqpLink):
         target = self._target
         if target is None:
             if not sent.to:
-                raise AmqpError(
-                    Fault.PRECONDITION_FAILED, "the anonymous relay needs a 'to' address"
-                )
+                text = "the anonymous relay needs a 'to' address"
+                raise AmqpError(Fault.PRECONDITION_FAILED, text)
             target = self._publisher.target(addresses.parse_address(sent.to))
         if self._publisher.is_known_route(target, sent.outgoing, mandatory=True):
             self._publisher.send(target, sent.outgoing, payload, self._settle)

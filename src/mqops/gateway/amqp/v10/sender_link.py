@@ -1,7 +1,5 @@
 """A link on which the client receives: from a queue, a subject pattern or a dynamic address."""
 
-from typing import Final
-
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.v10 import frames
@@ -16,9 +14,7 @@ from mqops.gateway.amqp.v10.session import AmqpSession
 from mqops.gateway.common.keys import digest
 from mqops.support import subjects
 
-_OUTCOMES: Final = [
-    f"amqp:{name}:list" for name in ("accepted", "rejected", "released", "modified")
-]
+_OUTCOMES = [f"amqp:{name}:list" for name in ("accepted", "rejected", "released", "modified")]
 
 
 class SenderLink(AmqpLink):
@@ -156,9 +152,8 @@ class SenderLink(AmqpLink):
             raise AmqpError(Fault.COMMAND_INVALID, "an exchange is no source: bind a queue to it")
         rights.refuse_private_subjects(QueueBinding("", "subject", pattern))
         if source.durable:
-            queue = await subscriptions.ensure_durable(
-                broker, user, self._subscription_name(), pattern
-            )
+            name = self._subscription_name()
+            queue = await subscriptions.ensure_durable(broker, user, name, pattern)
             return await broker.attach(queue, self, sole=True)
         return await subscriptions.attach_temporary(broker, user, self, pattern)
 

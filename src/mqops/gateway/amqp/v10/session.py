@@ -76,9 +76,8 @@ class AmqpSession:
             self._accepted = [delivery_id, delivery_id]
             self._client_socket.scheduler.at_end(self.flush)
         else:
-            self._client_socket.send(
-                frames.settlement(self.number, delivery_id, delivery_id, outcome)
-            )
+            settlement = frames.settlement(self.number, delivery_id, delivery_id, outcome)
+            self._client_socket.send(settlement)
 
     def flush(self) -> None:
         if self._accepted:

@@ -8,7 +8,7 @@ from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.queues import rights
 from mqops.gateway.amqp.queues.broker import QueueBroker
 from mqops.gateway.amqp.queues.reader import QueueConsumer, QueueReader
-from mqops.gateway.amqp.queues.records import QueueBinding, QueueRecord
+from mqops.gateway.amqp.queues.records import QueueBinding, QueueRecord, new_id
 from mqops.gateway.amqp.queues.rights import QueueUser
 
 
@@ -19,9 +19,8 @@ async def attach_temporary(
     if not broker.storage.stored_parts([pattern]):
         return await broker.listen(user, consumer, pattern)
     queue = await _new(broker, user, f"amq.link-{secrets.token_hex(16)}", pattern)
-    queue = await broker.storage.create(
-        replace(queue, auto_delete=True, owner=broker.tenant.instance, connection=user.id)
-    )
+    queue = replace(queue, auto_delete=True, owner=broker.tenant.instance, connection=user.id)
+    queue = await broker.storage.create(queue)
     try:
         await broker.reader(queue).listen_live(user, [pattern])
     except AmqpError:
@@ -50,12 +49,7 @@ async def ensure_durable(
 
 async def _new(broker: QueueBroker, user: QueueUser, name: str, pattern: str) -> QueueRecord:
     since = await broker.storage.positions([pattern])
-    queue = QueueRecord(
-        name=name,
-        id=secrets.token_hex(6),
-        subscription=True,
-        binds=[QueueBinding("", "subject", pattern, since=since)],
-        starts=since,
-    )
+    binds = [QueueBinding("", "subject", pattern, since=since)]
+    queue = QueueRecord(name=name, id=new_id(), subscription=True, binds=binds, starts=since)
     rights.require_reading(user.identity, broker.storage, queue)
     return queue

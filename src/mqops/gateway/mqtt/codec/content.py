@@ -98,9 +98,8 @@ def attributes_of(headers: bytes, reply: str) -> MessageAttributes:
         return MessageAttributes(decode_envelope(headers, reply))
     attributes = _attributes.get(headers)
     if attributes is None:
-        attributes = remember(
-            _attributes, headers, MessageAttributes(decode_envelope(headers)), 1024
-        )
+        attributes = MessageAttributes(decode_envelope(headers))
+        remember(_attributes, headers, attributes, 1024)
     return attributes
 
 
@@ -119,10 +118,8 @@ def _translated_properties(envelope: Envelope) -> bytes:
     parts: list[bytes] = []
     if envelope.content_type is not None and _is_string(envelope.content_type):
         parts.append(properties.string(properties.CONTENT_TYPE, envelope.content_type.encode()))
-    if envelope.reply_to is not None and topic_field(envelope.reply_to):
-        parts.append(
-            properties.string(properties.RESPONSE_TOPIC, topic_field(envelope.reply_to)[2:])
-        )
+    if envelope.reply_to is not None and (field := topic_field(envelope.reply_to)):
+        parts.append(properties.string(properties.RESPONSE_TOPIC, field[2:]))
     if envelope.correlation is not None and len(envelope.correlation) <= MAX_FIELD:
         parts.append(properties.string(properties.CORRELATION_DATA, envelope.correlation))
     for name, value in envelope.user:

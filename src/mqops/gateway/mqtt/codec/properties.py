@@ -91,17 +91,14 @@ IN_DISCONNECT: Final = IN_ACK | {SESSION_EXPIRY, SERVER_REFERENCE}
 
 
 class MqttProperties:
-    """The decoded properties of one packet, by type.
-
-    `forwarded` is the encoding of those in `FORWARDED`, in their order.
-    """
+    """The decoded properties of one packet, by type."""
 
     def __init__(self) -> None:
         self.numbers: dict[int, int] = {}
         self.texts: dict[int, str] = {}
         self.blobs: dict[int, bytes] = {}
         self.user: list[tuple[str, str]] = []
-        self.forwarded = b""
+        self.forwarded = b""  # the encoding of those in `FORWARDED`, in their order
 
 
 NONE: Final = MqttProperties()

@@ -81,9 +81,7 @@ def _candidate(table: SubscriptionTable, request: FilterRequest) -> MqttSubscrip
 
 def refusal_code(table: SubscriptionTable, candidate: MqttSubscription) -> int:
     """The reason code that refuses a subscription, or `SUCCESS`."""
-    if not all(is_valid(pattern) for pattern in candidate.patterns):
-        return codes.TOPIC_FILTER_INVALID
-    if len(candidate.queue) > _MAX_QUEUE_NAME:
+    if not all(map(is_valid, candidate.patterns)) or len(candidate.queue) > _MAX_QUEUE_NAME:
         return codes.TOPIC_FILTER_INVALID
     if is_private(candidate.patterns[-1]):
         return codes.SUCCESS if candidate.in_own_inbox else codes.NOT_AUTHORIZED
@@ -98,10 +96,8 @@ def refusal_code(table: SubscriptionTable, candidate: MqttSubscription) -> int:
 
 def _size(subscription: MqttSubscription) -> int:
     """At least the bytes that it adds to the record, or to the filters of a consumer."""
-    streams = [
-        (stream.key, stream.key, 2**63, 2**63, parts)
-        for stream, parts in subscription.parts.items()
-    ]
+    parts = subscription.parts
+    streams = [(stream.key, stream.key, 2**63, 2**63, parts[stream]) for stream in parts]
     return len(msgspec.json.encode([subscription.name, streams])) + _OPTIONS_SIZE
 
 

@@ -101,9 +101,8 @@ class SharedGroupReader(DeliverySource):
         if not outbox.has_capacity():
             self._progress.fell_behind = True
         elif not self._ready and not self._closed and self._rejoining is None:
-            self._puller.pull(
-                outbox.free_slots(), self._table.context.client_socket.max_buffered // 2
-            )
+            half_buffer = self._table.context.client_socket.max_buffered // 2
+            self._puller.pull(outbox.free_slots(), half_buffer)
 
     def _arrived(self, arrivals: list[_GroupMessage]) -> None:
         self._ready.extend(arrivals)

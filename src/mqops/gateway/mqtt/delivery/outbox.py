@@ -38,10 +38,7 @@ class DeliverySource:
 
 
 class MqttDelivery:
-    """A message on its way to the client.
-
-    With `on_done`, another member gets the message if we go, so the record need not list it.
-    """
+    """A message on its way to the client."""
 
     __slots__ = (
         "attributes",
@@ -66,6 +63,7 @@ class MqttDelivery:
         self.identifiers = b""
         self.sequence = 0
         self.packet_id = 0
+        # With this, another member gets the message if we go, so the record need not list it.
         self.on_done: Callable[[], None] | None = None
 
 
@@ -75,9 +73,7 @@ class Outbox:
     def __init__(self, context: SessionContext) -> None:
         self.sources: list[DeliverySource] = []
         self.holds = 0
-        self.possible_repeats = (
-            0  # how many more QoS 1 deliveries a crashed gateway may have sent before
-        )
+        self.possible_repeats = 0  # how many more at QoS 1 a crashed gateway may have sent before
         self.awaiting_resend: set[int] = set(context.store.record.out)
         self._context = context
         self._client_socket = context.client_socket
@@ -104,13 +100,9 @@ class Outbox:
 
     def has_capacity(self) -> bool:
         client_socket = self._client_socket
-        if (
-            client_socket.full
-            or client_socket.closed
-            or self._awaiting_commit_bytes >= client_socket.max_buffered
-        ):
+        if client_socket.full or client_socket.closed:
             return False
-        return self.free_slots() > 0
+        return self._awaiting_commit_bytes < client_socket.max_buffered and self.free_slots() > 0
 
     async def wait_for_capacity(self) -> None:
         while not self.has_capacity():
@@ -144,11 +136,9 @@ class Outbox:
         """Send a message from core NATS at QoS 0, or drop it if the client is too far behind."""
         if not self._deliverable(delivery):
             return
-        if self._client_socket.full:
-            self._context.dropped(Drop.NO_ROOM)
-        elif self.is_clear():
+        if self.is_clear():
             self._transmit(delivery)
-        elif self._live_bytes < self._client_socket.max_buffered:
+        elif not self._client_socket.full and self._live_bytes < self._client_socket.max_buffered:
             self._live.append(delivery)
             self._live_bytes += len(delivery.payload) + len(delivery.attributes.forwarded) + 256
         else:
@@ -259,9 +249,8 @@ class Outbox:
         if self.possible_repeats and delivery.qos == 1:
             self.possible_repeats -= 1
             delivery.dup = True
-        self._out[packet_id] = UnfinishedDelivery(
-            source.name, delivery.sequence, delivery.qos, False
-        )
+        entry = UnfinishedDelivery(source.name, delivery.sequence, delivery.qos, False)
+        self._out[packet_id] = entry
         store = self._context.store
         store.changed()
         return store.durable and (delivery.qos == 2 or packet_id != natural)
@@ -314,6 +303,5 @@ class Outbox:
             extra = properties.block(extra)
         flags = delivery.qos << 1 | (8 if delivery.dup else 0) | (1 if delivery.retain else 0)
         context.counters.messages_sent += 1
-        self._client_socket.send(
-            packets.publish(flags, topic, delivery.packet_id, extra, delivery.payload)
-        )
+        packet = packets.publish(flags, topic, delivery.packet_id, extra, delivery.payload)
+        self._client_socket.send(packet)

@@ -20,13 +20,10 @@ _FILTERS_ASKED = 32
 
 
 class SessionPositions:
-    """A session's position in each stream.
-
-    Hold `lock` while changing one in any other way than by reading on.
-    """
+    """A session's position in each stream."""
 
     def __init__(self, context: SessionContext, outbox: Outbox) -> None:
-        self.lock = asyncio.Lock()
+        self.lock = asyncio.Lock()  # hold it to change a position other than by reading on
         self._context = context
         self._record = context.store.record
         self._outbox = outbox
@@ -76,10 +73,8 @@ class SessionPositions:
             cursor = (await stream_positions.locate(stream.jetstream, info, time)).sequence
             if key not in record.created:  # the time is only when the session was last seen
                 cursor = min(cursor, record.cursor[key])
-                time = min(
-                    time,
-                    (await stream_positions.position_after(stream.jetstream, info, cursor)).time,
-                )
+                place = await stream_positions.position_after(stream.jetstream, info, cursor)
+                time = min(time, place.time)
             later = {at for _, at in self._subscribed_at(key) if at > time}
             found = {at: await stream_positions.locate(stream.jetstream, info, at) for at in later}
         finally:

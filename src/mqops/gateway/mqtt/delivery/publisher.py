@@ -61,18 +61,14 @@ _BARE_HEADERS: Final = [to_envelope(qos, False, properties.NONE).encode() for qo
 
 
 class MqttPublisher:
-    """The publishing half of a session.
-
-    `lapses` is the registry's count from before the session was claimed.
-    """
+    """The publishing half of a session. `lapses` is the registry's count from before the claim."""
 
     def __init__(self, context: SessionContext, registry: SessionRegistry, lapses: int) -> None:
-        self.writer = OrderedWriter(
-            context.identity.link, context.client_socket, self._settled, self._broken
-        )
-        self.writer.may_send = OwnershipGuard(
-            self.writer, registry.lapses, lapses, context.store.confirm
-        ).is_open
+        link = context.identity.link
+        broken = partial(context.refuse, codes.SERVER_BUSY)
+        self.writer = OrderedWriter(link, context.client_socket, self._settled, broken)
+        guard = OwnershipGuard(self.writer, registry.lapses, lapses, context.store.confirm)
+        self.writer.may_send = guard.is_open
         self.writer.check_may_send()
         self._context = context
         self._registry = registry
@@ -103,7 +99,9 @@ class MqttPublisher:
         elif bare and qos < 2 and not message.retain and not context.origin:
             # Only a stream's readers need to be told of QoS 0.
             headers = _BARE_HEADERS[qos] if qos or self._stream is not None else b""
-            self._send(Publish(self._subject, "", headers, message.payload, self._stream, tag))
+            publish = Publish(self._subject, "", headers, message.payload, self._stream, tag)
+            if self._fits(publish):
+                self.writer.submit(publish)
         else:
             self._publish_in_full(message, tag)
 
@@ -167,11 +165,8 @@ class MqttPublisher:
         return tag
 
     def _may_keep(self, unreleased: int) -> bool:
-        store = self._context.store
-        has_capacity = (
-            not store.durable
-            or self._registry.usage.free_bytes(store.record.user, RESUME_MARGIN) > 0
-        )
+        store, usage = self._context.store, self._registry.usage
+        has_capacity = not store.durable or usage.free_bytes(store.record.user, RESUME_MARGIN) > 0
         return has_capacity and unreleased <= MAX_UNRELEASED
 
     def _fits(self, publish: Publish) -> bool:
@@ -182,10 +177,6 @@ class MqttPublisher:
             raise RefusalError(codes.PACKET_TOO_LARGE, _REFUSALS[outcomes.TOO_LARGE][1])
         self.writer.settle(publish.tag, outcomes.TOO_LARGE, publish.subject)
         return False
-
-    def _send(self, publish: Publish) -> None:
-        if self._fits(publish):
-            self.writer.submit(publish)
 
     def _refuse_publish(self, tag: int | None, outcome: int) -> None:
         if tag is None:
@@ -201,20 +192,17 @@ class MqttPublisher:
             self._refuse_publish(tag, _BAD_REPLY)
             return
         key = topic_to_key(message.topic.decode()) if message.retain else ""
-        retained_headers = envelope.encode() if message.retain else b""
-        if message.retain and (
-            objection := self._retain_refusal(key, retained_headers, message.payload)
-        ):
+        retained = envelope.encode() if message.retain else b""  # its headers in the bucket
+        if message.retain and (objection := self._retain_refusal(key, retained, message.payload)):
             self._refuse_publish(tag, objection)
             return
         earlier = context.store.record.inbound.get(message.packet_id) if message.qos == 2 else None
         if message.qos == 2 and not self._register(message.packet_id, envelope):
             self.writer.settle(tag, outcomes.ACCEPTED)
             return
-        reply = (envelope.reply_to or "") if self._stream is None else ""
-        publish = Publish(
-            self._subject, reply, envelope.encode(), message.payload, self._stream, tag
-        )
+        stream = self._stream
+        reply = (envelope.reply_to or "") if stream is None else ""
+        publish = Publish(self._subject, reply, envelope.encode(), message.payload, stream, tag)
         if not self._fits(publish):
             return
         if message.retain:
@@ -223,33 +211,22 @@ class MqttPublisher:
             # QoS 0 is never sent again, and a kept session remembers QoS 2 as done.
             may_yield = message.qos == 1 or (message.qos == 2 and not context.store.durable)
             sent = time.time() - self._registry.stall_detector.longest_wait() if may_yield else None
-            self.writer.follow(
-                publish, partial(self._retain, publish, key, retained_headers, sent, ticket)
-            )
-        if envelope.message_id:
-            self.writer.hold(publish)
-            stream = self._stream
-            if (
-                earlier is not None
-                and stream is not None
-                and is_past_duplicate_window(earlier, stream)
-            ):
-                context.client_socket.scheduler.spawn(
-                    self._send_unless_stored(publish, stream, earlier)
-                )
-            else:
-                context.store.after_commit(partial(self.writer.release, publish))
-        else:
+            self.writer.follow(publish, partial(self._retain, publish, key, retained, sent, ticket))
+        if not envelope.message_id:
             self.writer.submit(publish)
+            return
+        self.writer.hold(publish)
+        if earlier is not None and stream is not None and is_past_duplicate_window(earlier, stream):
+            self.writer.link.scheduler.spawn(self._send_unless_stored(publish, stream, earlier))
+        else:
+            context.store.after_commit(partial(self.writer.release, publish))
 
     async def _send_unless_stored(
         self, publish: Publish, stream: BoundStream, earlier: UnreleasedPublish
     ) -> None:
-        resent = self._duplicate_search
+        search = self._duplicate_search
         try:
-            if resent is not None and await resent.was_stored(
-                stream, publish.subject, earlier.token
-            ):
+            if search and await search.was_stored(stream, publish.subject, earlier.token):
                 self.writer.release(publish, outcomes.ACCEPTED)
                 return
         except MqopsError as error:
@@ -268,28 +245,20 @@ class MqttPublisher:
     def _register(self, packet_id: int, envelope: Envelope) -> bool:
         """Note a QoS 2 publish. Returns False for a repeat of one that needs no second sending."""
         store = self._context.store
-        unreleased_publish = store.record.inbound.get(packet_id)
-        if unreleased_publish is None:
-            unreleased_publish = UnreleasedPublish(
-                self.writer.link.token(), False, int(time.time())
-            )
-            store.record.inbound[packet_id] = unreleased_publish
-        elif unreleased_publish.stored or not store.durable:
+        unreleased = store.record.inbound.get(packet_id)
+        if unreleased is None:
+            unreleased = UnreleasedPublish(self.writer.link.token(), False, int(time.time()))
+            store.record.inbound[packet_id] = unreleased
+        elif unreleased.stored or not store.durable:
             return False
         if store.durable:
-            envelope.message_id = unreleased_publish.token
+            envelope.message_id = unreleased.token
         return True
 
     def _retain(
-        self,
-        publish: Publish,
-        key: str,
-        headers: bytes,
-        sent: float | None,
-        ticket: int,
-        accepted: bool,
+        self, publish: Publish, key: str, headers: bytes, sent: float | None, ticket: int, ok: bool
     ) -> None:
-        if not accepted:
+        if not ok:
             self._registry.pending_retains.end(ticket)
             return
         if self._retained_writer is None:
@@ -299,9 +268,8 @@ class MqttPublisher:
                 SharedRequest(context.store.confirm).get,
                 lambda: context.client_socket.closed,
             )
-        self._retained_writer.submit(
-            key, headers, publish.payload, sent, partial(self._retained, publish, ticket)
-        )
+        done = partial(self._retained, publish, ticket)
+        self._retained_writer.submit(key, headers, publish.payload, sent, done)
 
     def _retained(self, publish: Publish, ticket: int, error: MqopsError | None) -> None:
         self._registry.pending_retains.end(ticket)
@@ -352,6 +320,3 @@ class MqttPublisher:
         cause = _CAUSES.get(outcome, Refusal.INVALID)
         why = _REFUSALS[outcome][1] + (f"; subject {subject}" if subject else "")
         self._context.counters.refused(cause, "session", client_id, why)
-
-    def _broken(self, reason: str) -> None:
-        self._context.refuse(codes.SERVER_BUSY, reason)

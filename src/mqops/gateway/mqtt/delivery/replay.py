@@ -10,11 +10,10 @@ from mqops.gateway.common.causes import Drop
 from mqops.gateway.mqtt.codec import codes
 from mqops.gateway.mqtt.codec.content import attributes_of, topic_field
 from mqops.gateway.mqtt.delivery.outbox import MqttDelivery
-from mqops.gateway.mqtt.delivery.retained_replay import RetainedReplay
+from mqops.gateway.mqtt.delivery.retained_replay import RetainedReplay, retained_message
 from mqops.gateway.mqtt.delivery.subscriptions import MqttSubscription, SubscriptionTable
 from mqops.gateway.mqtt.session.pending_retains import PendingRetains
 from mqops.gateway.mqtt.session.record import RETAINED_SOURCE, RetainedDue, UnfinishedDelivery
-from mqops.gateway.mqtt.session.retained import retained_message
 from mqops.support.errors import MqopsError
 from mqops.support.nats_protocol import NatsMessage
 
@@ -45,12 +44,8 @@ class SessionReplay:
         task, due, store = self._task, self._next_due(), self._context.store
         if task is None:
             return
-        if (
-            due
-            and not due[1].sent
-            and store.durable
-            and not (store.lost or self._outbox.awaiting_resend)
-        ):
+        found_nothing = due is not None and not due[1].sent
+        if found_nothing and store.durable and not (store.lost or self._outbox.awaiting_resend):
             await asyncio.wait([task], timeout=_LAST_LOOK)
         task.cancel()
 
@@ -79,9 +74,7 @@ class SessionReplay:
     async def _resend(self) -> None:
         outbox = self._outbox
         out = self._context.store.record.out
-        due = [
-            (packet_id, out[packet_id]) for packet_id in out if packet_id in outbox.awaiting_resend
-        ]
+        due = [(each, entry) for each, entry in out.items() if each in outbox.awaiting_resend]
         for start in range(0, len(due), _FETCHED_TOGETHER):
             chunk = due[start : start + _FETCHED_TOGETHER]
             fetched = await asyncio.gather(*(self._fetch(entry) for _, entry in chunk))

@@ -8,16 +8,27 @@ import bisect
 import contextlib
 from array import array
 
+from mqops.gateway.common.topics import key_to_topic, topic_to_subject
 from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.mqtt.codec.content import attributes_of, topic_field
 from mqops.gateway.mqtt.delivery.outbox import DeliverySource
 from mqops.gateway.mqtt.delivery.subscriptions import MqttSubscription, SubscriptionTable
 from mqops.gateway.mqtt.session.record import RETAINED_SOURCE, RetainedDue
-from mqops.gateway.mqtt.session.retained import read_retained, retained_message
-from mqops.gateway.net.nats.bucket import BucketEntry
+from mqops.gateway.mqtt.session.retained import read_retained
+from mqops.gateway.net.nats.bucket import BucketEntry, without_condition
+from mqops.support.nats_protocol import NatsMessage
 
 _RETAINED = DeliverySource(RETAINED_SOURCE)
 _LOOKED_AHEAD = 16  # messages of one topic, for one that was retained
+
+
+def retained_message(entry: BucketEntry) -> NatsMessage | None:
+    """The message in an entry of the retained bucket. A deleted one has no payload."""
+    topic = key_to_topic(entry.key)
+    if topic is None:
+        return None
+    headers = without_condition(entry.headers)
+    return NatsMessage(topic_to_subject(topic), "", headers, entry.value or b"")
 
 
 class RetainedReplay:
@@ -57,10 +68,7 @@ class RetainedReplay:
             self._context.store.changed()
 
     def _is_newer(self, entry: BucketEntry) -> bool:
-        """Whether it was written after SUBSCRIBE.
-
-        Time counts too: NATS may tell the revision late.
-        """
+        """Whether it was written after SUBSCRIBE. Time counts: NATS may tell the revision late."""
         return entry.revision > self._due.subscribed or entry.written > self._subscription.began
 
     def _send(self, entry: BucketEntry) -> None:
@@ -83,9 +91,8 @@ class RetainedReplay:
         self._overtaken.add(last.key)
         history: list[BucketEntry] = []
         revision = 0
-        while revision < last.revision and (
-            entry := await self._bucket.next_after(last.key, revision)
-        ):
+        next_after = self._bucket.next_after
+        while revision < last.revision and (entry := await next_after(last.key, revision)):
             history.append(entry)
             revision = entry.revision
         newer = [each for each in history if self._is_newer(each)]

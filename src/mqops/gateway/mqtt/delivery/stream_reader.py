@@ -28,10 +28,7 @@ READ_AHEAD: Final = 4096
 
 
 class SessionStreamReader(DeliverySource):
-    """Reads ahead of a session's cursor in one stream.
-
-    `on_replaced` is called when the stream turns out to have been made again or restored.
-    """
+    """Reads ahead of a session's cursor in one stream."""
 
     def __init__(
         self,
@@ -39,7 +36,7 @@ class SessionStreamReader(DeliverySource):
         positions: SessionPositions,
         stream: BoundStream,
         filters: list[str],
-        on_replaced: Callable[[], None],
+        on_replaced: Callable[[], None],  # hears that the stream was made again or restored
     ) -> None:
         super().__init__(stream.key)
         self.filters = filters
@@ -137,9 +134,8 @@ class SessionStreamReader(DeliverySource):
             self._paused = True  # the pull ended with messages left, or a while ago
         if self._paused and self._checking is None:
             self._paused = False
-            self._checking = self._context.client_socket.scheduler.spawn(
-                self._check_for_gap(self._reader.last)
-            )
+            scheduler = self._context.client_socket.scheduler
+            self._checking = scheduler.spawn(self._check_for_gap(self._reader.last))
         return READ_AHEAD - len(self._ready)
 
     def _arrived(self, message: NatsMessage, position: DeliveryMetadata) -> None:
@@ -171,9 +167,8 @@ class SessionStreamReader(DeliverySource):
                 return
             ahead: StreamPosition | None = None
             if self._ready:
-                ahead = StreamPosition(
-                    "", self._ready[-1][1].sequence, int(self._ready[-1][1].timestamp)
-                )
+                newest = self._ready[-1][1]
+                ahead = StreamPosition("", newest.sequence, int(newest.timestamp))
             info = await stream.info()
             if await positions.is_unchanged(stream, info, ahead):
                 positions.report_overtaken(stream, info, self._reader.last)

@@ -15,16 +15,10 @@ from mqops.gateway.mqtt.codec.codes import RefusalError
 from mqops.gateway.mqtt.codec.packets import FilterRequest
 from mqops.gateway.mqtt.delivery.filters import admit_filters, group_parts, own_parts, refusal_code
 from mqops.gateway.mqtt.delivery.group_reader import SharedGroupReader
-from mqops.gateway.mqtt.delivery.outbox import Outbox
 from mqops.gateway.mqtt.delivery.positions import SessionPositions
 from mqops.gateway.mqtt.delivery.replay import SessionReplay
 from mqops.gateway.mqtt.delivery.stream_reader import SessionStreamReader
-from mqops.gateway.mqtt.delivery.subscriptions import (
-    FanOutEncoder,
-    MqttSubscription,
-    SubscriptionTable,
-)
-from mqops.gateway.mqtt.session.context import SessionContext
+from mqops.gateway.mqtt.delivery.subscriptions import MqttSubscription, SubscriptionTable
 from mqops.gateway.mqtt.session.groups import SharedMembership, group_key
 from mqops.gateway.mqtt.session.record import RetainedDue
 from mqops.gateway.mqtt.session.registry import SessionRegistry
@@ -43,21 +37,17 @@ _TRANSIENT_REFUSALS = (codes.UNSPECIFIED_ERROR, codes.QUOTA_EXCEEDED)
 class MqttSubscriber:
     """The subscribing half of a session: changes its subscriptions, and its readers with them."""
 
-    def __init__(
-        self, context: SessionContext, registry: SessionRegistry, encoder: FanOutEncoder
-    ) -> None:
-        self.outbox = Outbox(context)
-        self._context = context
-        self._record = context.store.record
+    def __init__(self, table: SubscriptionTable, registry: SessionRegistry) -> None:
+        self.outbox = table.outbox
+        self._context = table.context
+        self._record = table.context.store.record
         self._registry = registry
         self._groups = registry.groups
-        self._table = SubscriptionTable(context, self.outbox, encoder)
-        self._positions = SessionPositions(context, self.outbox)
+        self._table = table
+        self._positions = SessionPositions(table.context, self.outbox)
         self._replay = SessionReplay(self._table, registry.pending_retains)
         self._stream_readers: dict[BoundStream, SessionStreamReader] = {}
-        self._group_readers: dict[
-            str, list[SharedGroupReader]
-        ] = {}  # by the name of the subscription
+        self._group_readers: dict[str, list[SharedGroupReader]] = {}  # by subscription name
         self._retention_consumers: RetentionConsumers | None = None
 
     async def restore(self, crashed: bool) -> None:
@@ -68,10 +58,8 @@ class MqttSubscriber:
         """
         self.outbox.hold()
         self.outbox.possible_repeats = self._context.window if crashed else 0
-        candidates = [
-            MqttSubscription(self._table, name, options)
-            for name, options in self._record.subs.items()
-        ]
+        stored = self._record.subs
+        candidates = [MqttSubscription(self._table, name, stored[name]) for name in stored]
         await self._review_streams()
         results = await self._establish(candidates)
         if any(code in _TRANSIENT_REFUSALS for code in results):
@@ -131,7 +119,12 @@ class MqttSubscriber:
 
     async def unsubscribe(self, packet_id: int, names: list[str]) -> None:
         async with self._positions.lock:
-            await self._count_given_up(names)
+            held = self._table.subscriptions
+            ending = [name for name in names if name in held and own_parts(held[name])]
+            if ending and any(reader.waiting() != 0 for reader in self._stream_readers.values()):
+                self.outbox.hold()
+                await self._give_up(ending, Drop.UNSUBSCRIBED)
+                self.outbox.release()
             results = [
                 codes.SUCCESS if self._table.remove(name) else codes.NO_SUBSCRIPTION_EXISTED
                 for name in names
@@ -163,16 +156,8 @@ class MqttSubscriber:
         if self._retention_consumers is not None:
             await self._retention_consumers.close()
 
-    async def _count_given_up(self, names: list[str]) -> None:
-        """Count the backlog of subscriptions that are about to end."""
-        held = self._table.subscriptions
-        ending = [name for name in names if name in held and own_parts(held[name])]
-        if ending and any(reader.waiting() != 0 for reader in self._stream_readers.values()):
-            self.outbox.hold()
-            await self._give_up(ending, Drop.UNSUBSCRIBED)
-            self.outbox.release()
-
     async def _give_up(self, names: list[str], cause: Drop, why: str = "") -> None:
+        """Count the backlog of subscriptions that are about to end."""
         unread = UnreadCount(self._context.routes, self._record, names)
         await unread.wait()
         unread.report(self._context.counters, cause, why)
@@ -189,18 +174,13 @@ class MqttSubscriber:
                     await self._positions.relocate(stream, info)
 
     async def _establish(self, candidates: list[MqttSubscription]) -> list[int]:
-        """Add the subscriptions that we and NATS allow.
-
-        Returns each one's granted QoS, or refusal.
-        """
+        """Add the subscriptions that we and NATS allow. Returns each one's QoS or refusal."""
         results = [refusal_code(self._table, candidate) for candidate in candidates]
         allowed = [each for each, code in zip(candidates, results, strict=True) if not code]
         try:
             for candidate in allowed:
                 candidate.listen()
-            await confirm_subscriptions(
-                [each for candidate in allowed for each in candidate.listenings]
-            )
+            await confirm_subscriptions([each for one in allowed for each in one.listenings])
             ends: dict[BoundStream, StreamPosition] = {}
             for index, candidate in enumerate(candidates):
                 results[index] = results[index] or await self._prepare(candidate, ends)
@@ -282,9 +262,8 @@ class MqttSubscriber:
             await self._positions.start(stream, starts[stream])
         interested = {each: wanted[each] for each in wanted if each.retention == "interest"}
         if interested or self._record.retention_consumers:
-            self._retention_consumers = self._retention_consumers or RetentionConsumers(
-                self._context
-            )
+            if self._retention_consumers is None:
+                self._retention_consumers = RetentionConsumers(self._context)
             await self._retention_consumers.hold(interested)
         for stream in wanted.keys() - self._stream_readers.keys():
             replaced = functools.partial(self._stream_replaced, stream)
@@ -311,20 +290,16 @@ class MqttSubscriber:
         return starts
 
     async def _leave_groups(self) -> None:
-        joined = {
-            name: self._group_key(subscription)
-            for name, subscription in self._table.subscriptions.items()
-            if group_parts(subscription)
-        }
+        held = self._table.subscriptions
+        joined = {name: self._group_key(each) for name, each in held.items() if group_parts(each)}
         for name in self._group_readers.keys() - joined.keys():
             for reader in self._group_readers.pop(name):
                 await reader.close(client_stays=True)
-        for key in set(self._record.groups) - set(joined.values()):
+        record = self._record
+        for key in set(record.groups) - set(joined.values()):
             await self._context.store.commit()  # fails if a newer connection has the session
-            await self._groups.leave(
-                key, self._record.member, self._record.epoch, Drop.UNSUBSCRIBED
-            )
-            self._record.groups.remove(key)
+            await self._groups.leave(key, record.member, record.epoch, Drop.UNSUBSCRIBED)
+            record.groups.remove(key)
 
     async def _commit(self) -> None:
         if self._context.store.durable:

@@ -31,18 +31,18 @@ _V5: Final = 1
 _RETAIN_AS_PUBLISHED: Final = 2
 _STARTS_WILD: Final = 4
 
+# The packets, how many they are, and the cause for each message that was dropped.
+_EncodedRun = tuple[bytes, int, list[Drop]]
+
 
 class FanOutEncoder:
     """Encodes a run of core messages once for all the subscribers that it fans out to."""
 
     def __init__(self) -> None:
         self._run: list[NatsMessage] | None = None
-        self._encoded: dict[int, tuple[bytes, int, list[Drop]]] = {}
+        self._encoded: dict[int, _EncodedRun] = {}
 
-    def encode(
-        self, run: list[NatsMessage], style: int, routes: Routes
-    ) -> tuple[bytes, int, list[Drop]]:
-        """The packets, how many they are, and the cause for each message that was dropped."""
+    def encode(self, run: list[NatsMessage], style: int, routes: Routes) -> _EncodedRun:
         if run is not self._run:
             self._run, self._encoded = run, {}
         if style not in self._encoded:
@@ -50,9 +50,7 @@ class FanOutEncoder:
         return self._encoded[style]
 
 
-def _encode_run(
-    run: list[NatsMessage], style: int, routes: Routes
-) -> tuple[bytes, int, list[Drop]]:
+def _encode_run(run: list[NatsMessage], style: int, routes: Routes) -> _EncodedRun:
     encoded: list[bytes] = []
     dropped: list[Drop] = []
     for message in run:
@@ -102,9 +100,7 @@ class MqttSubscription:
         self.listenings: list[ClientSubscription] = []
         self.active = False
         self.overlaps = 0  # how many of the session's other subscriptions share a subject with it
-        self.style = (
-            -1
-        )  # of `FanOutEncoder`, if nothing about this subscriber needs its own packets
+        self.style = -1  # of `FanOutEncoder`, unless this subscriber needs its own packets
         self._table = table
         self._has_plus = "+" in self.topic_filter
         self._prefix = self.patterns[-1][:-1] if self.topic_filter[-1] == "#" else None
@@ -185,16 +181,13 @@ class MqttSubscription:
 
 
 class SubscriptionTable:
-    """A session's subscriptions, and which of them match a subject.
+    """A session's subscriptions, found by subject. Call `review` after `add` and `remove`."""
 
-    `subscriptions` are in the order of their age. Call `review` after `add` and `remove`.
-    """
-
-    def __init__(self, context: SessionContext, outbox: Outbox, encoder: FanOutEncoder) -> None:
+    def __init__(self, context: SessionContext, encoder: FanOutEncoder) -> None:
         self.context = context
-        self.outbox = outbox
+        self.outbox = Outbox(context)
         self.encoder = encoder
-        self.subscriptions: dict[str, MqttSubscription] = {}
+        self.subscriptions: dict[str, MqttSubscription] = {}  # in the order of their age
         self._own: list[MqttSubscription] = []
         self._matches: dict[str, list[MqttSubscription]] = {}
 
@@ -233,11 +226,9 @@ class SubscriptionTable:
         ordinary = context.max_packet == MAX_PACKET and not context.max_alias
         for each in own:
             options = each.options
-            special = (
-                options.no_local or options.identifier or (each.parts and each.reads_streams())
-            )
+            special = options.no_local or options.identifier or each.overlaps
             each.style = -1
-            if ordinary and not special and not each.overlaps:
+            if ordinary and not special and not (each.parts and each.reads_streams()):
                 each.style = _V5 if context.v5 else 0
                 each.style |= _RETAIN_AS_PUBLISHED if options.retain_as_published else 0
                 each.style |= _STARTS_WILD if each.starts_wild else 0

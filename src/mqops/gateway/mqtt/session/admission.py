@@ -35,6 +35,17 @@ class ClaimRequest:
         return self.identity.owner_name
 
 
+@dataclass(frozen=True)
+class SessionClaim:
+    """A session's record as a connection has just claimed it."""
+
+    key: str
+    record: SessionRecord
+    revision: int
+    resumed: bool
+    crashed: bool  # its last owner never wrote its final state
+
+
 def check_last_owner(request: ClaimRequest, user: str | None, arrived: float) -> None:
     """Refuse a claim on another user's session, or one that arrived before the last claim."""
     if user is not None and user != request.user:
@@ -83,18 +94,16 @@ def reserve_quota(
 
 
 def _size_with(request: ClaimRequest, will: Will | None) -> int:
-    return stored_size(
-        encode_record(SessionRecord(FORMAT, request.client_id, "", 0, 0, 1, will=will))
-    )
+    record = SessionRecord(FORMAT, request.client_id, "", 0, 0, 1, will=will)
+    return stored_size(encode_record(record))
 
 
 def _may_keep(request: ClaimRequest, name: str) -> bool:
     group, topic_filter = split_share(name)
     patterns = filter_to_subjects(topic_filter)
+    queue = queue_name(group, topic_filter)
     # A private filter is no user's to keep, and is dropped when the session resumes.
-    return is_private(patterns[-1]) or may_subscribe(
-        request.identity, patterns, queue_name(group, topic_filter)
-    )
+    return is_private(patterns[-1]) or may_subscribe(request.identity, patterns, queue)
 
 
 def _outdated() -> RefusalError:

@@ -4,6 +4,7 @@ Of two connections with one client id, the one that arrived later has the sessio
 gateway comes to it first.
 """
 
+import contextlib
 import socket
 import struct
 import sys
@@ -23,7 +24,7 @@ class ConnectArrival:
     """The moment at which a CONNECT arrived. `time` is in seconds since 1970."""
 
     def __init__(self, client_socket: ClientSocket, stall_detector: StallDetector) -> None:
-        self._client_socket = client_socket
+        self.client_socket = client_socket
         info = _tcp_info(client_socket)
         waited = stall_detector.longest_wait() if info is None else info[1] / 1000
         is_estimate = waited > _KERNEL_TICK
@@ -43,16 +44,13 @@ class ConnectArrival:
         waited = time.time() - self.time
         if waited > _LONG_WAIT or waited < 3 * _KERNEL_TICK:
             return waited > _LONG_WAIT
-        info = _tcp_info(self._client_socket)
-        return self._client_socket.closed or (info is not None and info[0] != _ESTABLISHED)
+        info = _tcp_info(self.client_socket)
+        return self.client_socket.closed or (info is not None and info[0] != _ESTABLISHED)
 
 
 def _tcp_info(client_socket: ClientSocket) -> tuple[int, int] | None:
     if sys.platform == "linux" and (connection := client_socket.socket) is not None:
-        try:
+        with contextlib.suppress(OSError, struct.error):
             raw = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
-            state, silence = _TCP_INFO.unpack(raw)
-        except (OSError, struct.error):
-            return None
-        return state, silence
+            return _TCP_INFO.unpack(raw)
     return None

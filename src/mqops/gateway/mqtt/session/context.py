@@ -21,10 +21,7 @@ DENIALS_LOGGED: Final = 5
 
 
 class SessionContext:
-    """A connected session's socket, user, record and negotiated limits.
-
-    `window`, `max_packet` and `max_alias` bound what we send. `refuse(code, reason)` closes.
-    """
+    """A connected session's socket, user, record and negotiated limits."""
 
     def __init__(
         self,
@@ -42,9 +39,10 @@ class SessionContext:
         self.routes = identity.tenant.mqtt_routes
         self.store = store
         self.limits = limits
-        self.refuse = refuse
+        self.refuse = refuse  # closes the client, with a code and a reason
         self.v5 = connect.v5
         self.bridge = connect.bridge
+        # These three bound what we send.
         self.window = min(asked.get(properties.RECEIVE_MAXIMUM, 65535), limits.max_inflight)
         self.max_packet = min(asked.get(properties.MAXIMUM_PACKET_SIZE, MAX_PACKET), MAX_PACKET)
         self.max_alias = min(asked.get(properties.TOPIC_ALIAS_MAXIMUM, 0), limits.topic_aliases)

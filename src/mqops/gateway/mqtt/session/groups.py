@@ -21,16 +21,9 @@ from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.mqtt.session.progress import GroupProgress
 from mqops.gateway.mqtt.session.record import FORMAT, GroupRecord, decode
-from mqops.gateway.net.nats import stream_positions
+from mqops.gateway.net.nats import jetstream, stream_positions
 from mqops.gateway.net.nats.bucket import BucketEntry
-from mqops.gateway.net.nats.jetstream import (
-    SECOND,
-    STREAM_NOT_FOUND,
-    ApiError,
-    ConsumerInfo,
-    nanoseconds,
-    with_retries,
-)
+from mqops.gateway.net.nats.jetstream import SECOND, ConsumerInfo, nanoseconds, with_retries
 from mqops.gateway.net.nats.stream_positions import StreamPosition
 from mqops.support.errors import ConflictError, MqopsError
 
@@ -46,15 +39,12 @@ def group_key(name: str, topic_filter: str) -> str:
 
 @dataclass(frozen=True)
 class SharedMembership:
-    """One session's place in a shared group.
-
-    `name` is the filter as the client wrote it, and `epoch` that of the member's connection.
-    """
+    """One session's place in a shared group."""
 
     key: str
-    name: str
+    name: str  # the filter as the client wrote it
     member: str
-    epoch: int
+    epoch: int  # of the member's connection
     parts: dict[BoundStream, list[str]]
 
 
@@ -71,19 +61,13 @@ class SharedGroups:
 
     def progress(self, key: str, stream: BoundStream) -> GroupProgress:
         """The progress that all of the group's members on this gateway share."""
-        found = self._progress.get((key, stream.key))
-        if found is None:
+        if (key, stream.key) not in self._progress:
             save = functools.partial(self._save, key, stream)
-            found = self._progress[key, stream.key] = GroupProgress(
-                self._tenant.link.scheduler, save
-            )
-        return found
+            self._progress[key, stream.key] = GroupProgress(self._tenant.link.scheduler, save)
+        return self._progress[key, stream.key]
 
     async def join(self, membership: SharedMembership) -> str:
-        """Add a member.
-
-        Returns the name of the group's consumer, which then exists on each stream.
-        """
+        """Add a member. Returns the name of the group's consumer, which is then on each stream."""
         async with self._locks.setdefault(membership.key, asyncio.Lock()):
             while True:
                 with contextlib.suppress(ConflictError):
@@ -121,8 +105,7 @@ class SharedGroups:
                 await stream.delete_consumer(group.consumer)
                 if consumer is not None and stream.retention != "workqueue":
                     unread = consumer.num_pending + consumer.num_ack_pending
-                    name = group.name or entry.key
-                    self._counters.dropped(cause, "group", name, unread)
+                    self._counters.dropped(cause, "group", group.name or entry.key, unread)
         await self._bucket.swap(entry.key, None, entry.revision)
 
     async def _add_member(self, membership: SharedMembership) -> GroupRecord:
@@ -177,18 +160,15 @@ class SharedGroups:
             group.marks[stream.key] = StreamPosition(end.created, 0, 0) if from_start else end
             return _Gap(stream)
         consumer = await _describe(stream, group.consumer)
+        client = stream.jetstream
         info = await stream.info()
         mark = group.marks.get(stream.key)
         written = int(entry.written * SECOND)
         if mark is None and consumer is None and nanoseconds(info.created) > written:
             mark = StreamPosition("", 0, written)  # format 1 has no marks
-        if mark is not None and not await stream_positions.is_still_valid(
-            stream.jetstream, info, mark
-        ):
-            info = await stream_positions.await_restore(stream.jetstream, info)
-            group.marks[stream.key] = await stream_positions.locate(
-                stream.jetstream, info, mark.time
-            )
+        if mark is not None and not await stream_positions.is_still_valid(client, info, mark):
+            info = await stream_positions.await_restore(client, info)
+            group.marks[stream.key] = await stream_positions.locate(client, info, mark.time)
             return _Gap(stream, replaced=True)
         if consumer is None:
             floor = info.state.last_seq if mark is None and stream.retention != "workqueue" else 0
@@ -198,9 +178,7 @@ class SharedGroups:
             floor = consumer.delivered.stream_seq
         floor = min(max(floor, info.state.first_seq - 1), info.state.last_seq)
         if mark is None or floor > mark.sequence:
-            group.marks[stream.key] = await stream_positions.position_after(
-                stream.jetstream, info, floor
-            )
+            group.marks[stream.key] = await stream_positions.position_after(client, info, floor)
         if fell_behind is None:
             fell_behind = consumer is None or not consumer.num_waiting
         if mark is None or not fell_behind or stream.retention != "limits":
@@ -211,9 +189,8 @@ class SharedGroups:
         value = msgspec.json.encode(group)
         if value == entry.value:
             return entry
-        return BucketEntry(
-            entry.key, value, await self._bucket.swap(entry.key, value, entry.revision)
-        )
+        revision = await self._bucket.swap(entry.key, value, entry.revision)
+        return BucketEntry(entry.key, value, revision)
 
 
 @dataclass(frozen=True)
@@ -234,8 +211,8 @@ class _Gap:
 async def _describe(stream: BoundStream, consumer: str) -> ConsumerInfo | None:
     try:
         return await with_retries(lambda: stream.jetstream.consumer_info(stream.name, consumer))
-    except ApiError as error:
-        if error.err_code == STREAM_NOT_FOUND:
+    except jetstream.ApiError as error:
+        if error.err_code == jetstream.STREAM_NOT_FOUND:
             return None
         raise
 
@@ -262,6 +239,6 @@ async def _ensure_consumer(
     }
     try:
         await with_retries(lambda: stream.jetstream.create_consumer(stream.name, name, config))
-    except ApiError:
+    except jetstream.ApiError:
         if existing is not None or await _describe(stream, name) is None:
             raise  # or else another member has just made it, from another mark

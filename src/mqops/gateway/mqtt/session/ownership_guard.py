@@ -10,6 +10,8 @@ from mqops.gateway.core.writer import OrderedWriter
 from mqops.gateway.net.nats.jetstream import is_transient
 from mqops.support.errors import MqopsError
 
+Confirm = Callable[[], Awaitable[object]]
+
 
 class OwnershipGuard:
     """Holds a writer back after each lapse, until the session is confirmed to be ours.
@@ -19,11 +21,7 @@ class OwnershipGuard:
     """
 
     def __init__(
-        self,
-        writer: OrderedWriter,
-        lapses: Callable[[], int],
-        known: int,
-        confirm: Callable[[], Awaitable[object]],
+        self, writer: OrderedWriter, lapses: Callable[[], int], known: int, confirm: Confirm
     ) -> None:
         self._writer = writer
         self._lapses = lapses

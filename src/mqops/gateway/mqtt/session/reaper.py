@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from dataclasses import dataclass
 
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.common.counters import Counters
@@ -31,25 +32,20 @@ _RETRY_PAUSE = 2.0
 _SWEPT_TOGETHER = 32
 
 
+@dataclass(eq=False)
 class SessionReaper:
     """Publishes the wills of one account's closed sessions, and removes those that have expired."""
 
-    def __init__(
-        self,
-        tenant: Tenant,
-        groups: SharedGroups,
-        usage: QuotaUsage,
-        wills: WillPublisher,
-        counters: Counters,
-    ) -> None:
+    _tenant: Tenant
+    _groups: SharedGroups
+    _usage: QuotaUsage
+    _wills: WillPublisher
+    _counters: Counters
+
+    def __post_init__(self) -> None:
         self.counting_time: float | None = CLIENTS_WAIT  # for what an ended session leaves unread
-        self._usage = usage
-        self._wills = wills
-        self._counters = counters
-        self._tenant = tenant
-        self._bucket = tenant.sessions
-        self._groups = groups
-        self._scheduler = tenant.link.scheduler
+        self._bucket = self._tenant.sessions
+        self._scheduler = self._tenant.link.scheduler
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._retained_swept = self._scheduler.loop.time()
 
@@ -189,9 +185,8 @@ class SessionReaper:
         )
 
     def _disarm(self, key: str) -> None:
-        timer = self._timers.pop(key, None)
-        if timer is not None:
-            timer.cancel()
+        if key in self._timers:
+            self._timers.pop(key).cancel()
 
 
 async def _forget_if_old_marker(bucket: KeyValue, entry: BucketEntry) -> None:

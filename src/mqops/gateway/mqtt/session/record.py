@@ -4,6 +4,7 @@ import logging
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from mqops.gateway.common.keys import digest
 from mqops.gateway.net.nats.bucket import BucketEntry
@@ -25,19 +26,16 @@ class VersionedRecord(msgspec.Struct, omit_defaults=True):
 
 
 class Will(msgspec.Struct, omit_defaults=True):
-    """A stored will.
-
-    `properties` are MQTT 5's encoding. `firing` means that it may be published already.
-    """
+    """A stored will."""
 
     topic: str
     payload: bytes
     qos: int = 0
     retain: bool = False
-    properties: bytes = b""
+    properties: bytes = b""  # in MQTT 5's encoding
     message_expiry: int | None = None
     delay: int = 0
-    firing: bool = False
+    firing: bool = False  # it may be published already
 
 
 class RetainedDue(msgspec.Struct, array_like=True, gc=False):
@@ -48,19 +46,15 @@ class RetainedDue(msgspec.Struct, array_like=True, gc=False):
 
 
 class SubscriptionRecord(msgspec.Struct, omit_defaults=True):
-    """A stored subscription.
-
-    `since` is each stream's last sequence when the filter was granted QoS 1 or 2, and `since_times`
-    are the times of those places. `retained` is set until all retained messages are sent.
-    """
+    """A stored subscription."""
 
     qos: int = 0
     no_local: bool = False
     retain_as_published: bool = False
     identifier: int = 0
-    since: dict[str, int] = {}
-    since_times: dict[str, int] = {}
-    retained: RetainedDue | None = None
+    since: dict[str, int] = {}  # each stream's last sequence when the filter was granted QoS 1 or 2
+    since_times: dict[str, int] = {}  # the times of those places
+    retained: RetainedDue | None = None  # set until all retained messages are sent
 
 
 class UnfinishedDelivery(msgspec.Struct, array_like=True, gc=False):
@@ -73,33 +67,23 @@ class UnfinishedDelivery(msgspec.Struct, array_like=True, gc=False):
 
 
 class UnreleasedPublish(msgspec.Struct, array_like=True, gc=False):
-    """A client's QoS 2 publish before its PUBREL. `token` is its `Nats-Msg-Id`.
+    """A client's QoS 2 publish before its PUBREL."""
 
-    `at` is when it was tried, in seconds since 1970. Format 1 lacks it.
-    """
-
-    token: str
+    token: str  # its `Nats-Msg-Id`
     stored: bool
-    at: int = 0
+    at: int = 0  # when it was tried, in seconds since 1970; format 1 lacks it
 
 
 class SessionRecord(VersionedRecord, omit_defaults=True, gc=False):
-    """A session. While `closed_at` is None, the gateway instance `owner` holds its connection.
-
-    `epoch` tells each connection from all others, and `born` is the epoch of the session's first.
-    `crashed` says that the last owner never wrote its final state. `arrived` is when its CONNECT
-    reached a gateway. `user` is None in format 1. By stream, `cursor`, `times` and `created` make
-    up a `StreamPosition`, and no gap is left to report up to `settled`. `restored` is how far, in
-    time, the session had read a stream that was then replaced.
-    """
+    """A session. By stream, `cursor`, `times` and `created` make up a `StreamPosition`."""
 
     client_id: str
-    owner: str
-    epoch: int
-    born: int
+    owner: str  # the gateway instance that holds its connection, while `closed_at` is None
+    epoch: int  # tells each connection from all others
+    born: int  # the epoch of the session's first
     expiry: int = 0
     closed_at: float | None = None
-    crashed: bool = False
+    crashed: bool = False  # the last owner never wrote its final state
     will: Will | None = None
     subs: dict[str, SubscriptionRecord] = {}
     cursor: dict[str, int] = {}
@@ -107,12 +91,12 @@ class SessionRecord(VersionedRecord, omit_defaults=True, gc=False):
     inbound: dict[int, UnreleasedPublish] = msgspec.field(default_factory=dict, name="in")
     groups: list[str] = []
     retention_consumers: dict[str, list[str]] = msgspec.field(default_factory=dict, name="holders")
-    user: str | None = None
-    arrived: float = 0.0
+    user: str | None = None  # None in format 1
+    arrived: float = 0.0  # when its CONNECT reached a gateway
     times: dict[str, int] = {}
     created: dict[str, str] = {}
-    settled: dict[str, int] = {}
-    restored: dict[str, int] = {}
+    settled: dict[str, int] = {}  # no gap is left to report up to these sequences
+    restored: dict[str, int] = {}  # how far, in time, it had read a stream that was then replaced
 
     @property
     def member(self) -> str:
@@ -120,10 +104,7 @@ class SessionRecord(VersionedRecord, omit_defaults=True, gc=False):
         return digest(self.client_id, str(self.born))[:20]
 
     def upgrade(self, written: float) -> None:
-        """Bring a record of format 1 up to date.
-
-        Its last write stands in for the times it lacks.
-        """
+        """Bring a record of format 1 up to date. Its last write stands in for missing times."""
         if self.format < FORMAT:
             self.format = FORMAT
             self.times = dict.fromkeys(self.cursor, int((self.closed_at or written) * SECOND))
@@ -143,17 +124,14 @@ class SessionRecord(VersionedRecord, omit_defaults=True, gc=False):
 
 
 class GroupRecord(VersionedRecord, omit_defaults=True):
-    """A shared subscription: its durable consumer on each of `streams`, and who keeps it alive.
-
-    `epochs` has each member's last connection. All up to `marks` has been acknowledged.
-    """
+    """A shared subscription: its durable consumer on each of `streams`, and who keeps it alive."""
 
     consumer: str
     streams: list[str]
     members: list[str]
     name: str = ""
-    epochs: dict[str, int] = {}
-    marks: dict[str, StreamPosition] = {}
+    epochs: dict[str, int] = {}  # each member's last connection
+    marks: dict[str, StreamPosition] = {}  # all up to these has been acknowledged
 
 
 def session_key(client_id: str) -> str:
@@ -162,20 +140,8 @@ def session_key(client_id: str) -> str:
 
 def encode_record(record: SessionRecord) -> bytes:
     if not record.expiry:  # nobody can resume it
-        record = SessionRecord(
-            record.format,
-            record.client_id,
-            record.owner,
-            record.epoch,
-            record.born,
-            closed_at=record.closed_at,
-            crashed=record.crashed,
-            will=record.will,
-            groups=record.groups,
-            retention_consumers=record.retention_consumers,
-            user=record.user,
-            arrived=record.arrived,
-        )
+        record = replace(record, subs={}, out={}, inbound={})
+        record = replace(record, cursor={}, times={}, created={}, settled={}, restored={})
     return msgspec.json.encode(record)
 
 

@@ -12,12 +12,8 @@ from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.stalls import StallDetector
 from mqops.gateway.config.model import MqttLimits
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.mqtt.session.admission import (
-    ClaimRequest,
-    check_claim,
-    check_last_owner,
-    reserve_quota,
-)
+from mqops.gateway.mqtt.session import admission
+from mqops.gateway.mqtt.session.admission import ClaimRequest, SessionClaim
 from mqops.gateway.mqtt.session.groups import SharedGroups
 from mqops.gateway.mqtt.session.pending_retains import PendingRetains
 from mqops.gateway.mqtt.session.reaper import SessionReaper
@@ -56,18 +52,6 @@ class _Ownership(msgspec.Struct, gc=False):
     revision: int = 0  # of its claim, once that is written
 
 
-class SessionClaim(msgspec.Struct):
-    """A session's record as a connection has just claimed it.
-
-    `crashed` says that its last owner never wrote its final state.
-    """
-
-    record: SessionRecord
-    revision: int
-    resumed: bool
-    crashed: bool
-
-
 class SessionRegistry:
     """Gives each session of one account to one connection, across all gateways."""
 
@@ -103,13 +87,14 @@ class SessionRegistry:
         if old is not None and old.user not in (None, request.user) and not old.expiry:
             await asyncio.sleep(_RETRY_PAUSE)  # its client may just have left
             entry, old = await self._read(key)
-        check_claim(request, entry, old)
+        admission.check_claim(request, entry, old)
         checked = entry
         previous = self._owned.get(key)
         if previous is not None:
             is_claiming = not 0 < previous.revision <= entry.revision
-            check_last_owner(request, previous.user if is_claiming else None, previous.arrived)
-        reserve_quota(self.usage, request, entry, old)
+            last_user = previous.user if is_claiming else None
+            admission.check_last_owner(request, last_user, previous.arrived)
+        admission.reserve_quota(self.usage, request, entry, old)
         ownership = self._owned[key] = _Ownership(connection, request.user, request.arrival.time)
         try:
             if previous is not None:
@@ -118,7 +103,7 @@ class SessionRegistry:
             kicked = 0
             while True:
                 if old is not None and entry is not checked:
-                    check_claim(request, entry, old)
+                    admission.check_claim(request, entry, old)
                 if old is not None and old.closed_at is None and old.epoch != kicked:
                     kicked = old.epoch
                     await self._kick(key, old)
@@ -158,31 +143,27 @@ class SessionRegistry:
         return entry, decode(entry, SessionRecord)
 
     async def _take(
-        self,
-        entry: BucketEntry,
-        old: SessionRecord | None,
-        request: ClaimRequest,
-        ownership: _Ownership,
+        self, entry: BucketEntry, old: SessionRecord | None, request: ClaimRequest, ours: _Ownership
     ) -> SessionClaim:
         key, revision = entry.key, entry.revision
         if old is not None:
             old.upgrade(entry.written)
             old, revision = await self.reaper.hand_over(key, old, revision, request.clean)
         # Never an epoch that this client id has had before, even with its record removed.
-        epoch = ownership.epoch = max(time.time_ns() // 1000, old.epoch + 1 if old else 0)
+        epoch = ours.epoch = max(time.time_ns() // 1000, old.epoch + 1 if old else 0)
         record = old or SessionRecord(FORMAT, request.client_id, "", epoch, epoch)
         crashed, record.crashed = record.crashed, False
         record.owner, record.epoch, record.closed_at = self._tenant.instance, epoch, None
         record.expiry, record.will = request.expiry, request.will
         record.user, record.arrived = request.user, request.arrival.time
         try:
-            revision = ownership.revision = await self.reaper.write(key, record, revision)
+            revision = ours.revision = await self.reaper.write(key, record, revision)
         except MqopsError as error:
             if is_transient(error):
                 record.crashed = crashed
                 self._tenant.link.scheduler.spawn(self._withdraw(key, record, revision))
             raise
-        return SessionClaim(record, revision, old is not None, crashed)
+        return SessionClaim(key, record, revision, old is not None, crashed)
 
     async def _withdraw(self, key: str, claimed: SessionRecord, revision: int) -> None:
         """Undo a claim that got no answer. It may have landed, and would then never expire."""

@@ -10,22 +10,17 @@ long, and whose client has left with no acknowledgement, also yields to what was
 
 import asyncio
 import contextlib
-import functools
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable
+from functools import partial
 
 from mqops.gateway.common.memo import remember
 from mqops.gateway.common.stalls import STALL_THRESHOLD
-from mqops.gateway.common.topics import filter_to_keys, key_to_topic, topic_to_subject
-from mqops.gateway.net.nats.bucket import (
-    BucketEntry,
-    KeyValue,
-    StaleRevisionError,
-    without_condition,
-)
+from mqops.gateway.common.topics import filter_to_keys
+from mqops.gateway.mqtt.session.ownership_guard import Confirm
+from mqops.gateway.net.nats.bucket import BucketEntry, KeyValue, StaleRevisionError
 from mqops.gateway.net.nats.jetstream import with_retries
 from mqops.support.errors import MqopsError
-from mqops.support.nats_protocol import NatsMessage
 from mqops.support.subjects import is_literal, is_valid
 
 # After this many other writes to a topic during ours, ours counts as overwritten by them.
@@ -37,16 +32,10 @@ Done = Callable[[MqopsError | None], None]
 
 
 class RetainedWriter:
-    """Writes one connection's retained messages.
-
-    `confirm()` raises `ConflictError` if a newer one exists.
-    """
+    """Writes one connection's retained messages. `confirm()` raises if a newer one exists."""
 
     def __init__(
-        self,
-        bucket: KeyValue,
-        confirm: Callable[[], Awaitable[object]],
-        client_left: Callable[[], bool] = lambda: False,
+        self, bucket: KeyValue, confirm: Confirm, client_left: Callable[[], bool] = lambda: False
     ) -> None:
         self._bucket = bucket
         self._confirm = confirm
@@ -74,9 +63,7 @@ class RetainedWriter:
         conflicts = 0
         while conflicts < _MAX_CONFLICTS:
             try:
-                attempt = functools.partial(
-                    self._bucket.put_at, key, payload or None, revision, headers
-                )
+                attempt = partial(self._bucket.put_at, key, payload or None, revision, headers)
                 remember(self._revisions, key, await with_retries(attempt), _REVISIONS_KEPT)
                 return
             except StaleRevisionError as error:
@@ -104,16 +91,6 @@ class RetainedWriter:
             for *_, done in waiting:
                 done(failure)
         del self._queued[key]
-
-
-def retained_message(entry: BucketEntry | None) -> NatsMessage | None:
-    """The message in an entry of the retained bucket. A deleted one has no payload."""
-    topic = key_to_topic(entry.key) if entry is not None else None
-    if entry is None or topic is None:
-        return None
-    return NatsMessage(
-        topic_to_subject(topic), "", without_condition(entry.headers), entry.value or b""
-    )
 
 
 async def read_retained(

@@ -62,9 +62,8 @@ class RetentionConsumers:
                 if self._placed.get(stream) != place:
                     await self._place(stream, *place)
                     self._placed[stream] = place
-            for key in set(self._record.retention_consumers) - {
-                stream.key for stream in self._wanted
-            }:
+            wanted = {stream.key for stream in self._wanted}
+            for key in set(self._record.retention_consumers) - wanted:
                 await self._context.store.commit()  # fails if a newer connection relies on it
                 await _delete(self._context.routes, key, self._record.retention_consumers[key])
                 del self._record.retention_consumers[key]

@@ -10,9 +10,10 @@ import time
 from collections.abc import Callable
 from typing import Final
 
+from mqops.gateway.mqtt.session.admission import SessionClaim
 from mqops.gateway.mqtt.session.record import SessionRecord, decode, encode_record
 from mqops.gateway.mqtt.session.usage import QuotaUsage
-from mqops.gateway.net.nats.bucket import BucketEntry, KeyValue
+from mqops.gateway.net.nats.bucket import BucketEntry
 from mqops.gateway.net.nats.jetstream import is_transient
 from mqops.support.errors import ConflictError, MqopsError
 
@@ -21,28 +22,19 @@ MAX_WAITING: Final = 100_000
 
 
 class SessionStore:
-    """Commits one session's record.
-
-    `on_lost(error)` is called once if the record can no longer be written.
-    """
+    """Commits one session's record."""
 
     def __init__(
-        self,
-        bucket: KeyValue,
-        usage: QuotaUsage,
-        key: str,
-        record: SessionRecord,
-        revision: int,
-        on_lost: Callable[[MqopsError], None],
+        self, usage: QuotaUsage, claim: SessionClaim, on_lost: Callable[[MqopsError], None]
     ) -> None:
-        self.key = key
-        self.record = record
-        self.durable = record.expiry > 0
+        self.key = claim.key
+        self.record = claim.record
+        self.durable = claim.record.expiry > 0
         self.lost = False
-        self._bucket = bucket
+        self._bucket = usage.bucket
         self._usage = usage
-        self._revision = revision
-        self._on_lost = on_lost
+        self._revision = claim.revision
+        self._on_lost = on_lost  # called once, if the record can no longer be written
         self._waiting: list[Callable[[], None]] = []
         self._carried: list[Callable[[], None]] = []  # wait for the write that is under way
         self._writing: asyncio.Task[object] | None = None
@@ -87,10 +79,7 @@ class SessionStore:
             raise ConflictError("the session's record could not be written")
 
     async def confirm(self) -> None:
-        """Check that the session is still ours.
-
-        If not, lose the store and raise `ConflictError`.
-        """
+        """Check that the session is still ours, or lose the store and raise `ConflictError`."""
         try:
             await self._reread()
         except MqopsError as error:
@@ -143,10 +132,7 @@ class SessionStore:
             self._writing = None
 
     async def _write(self, value: bytes | None) -> None:
-        """Write the record, however long NATS is away.
-
-        A conflict may be with our own earlier try.
-        """
+        """Write, however long NATS is away. A conflict may be with our own earlier try."""
         while True:
             try:
                 try:
@@ -163,11 +149,8 @@ class SessionStore:
     async def _reread(self) -> SessionRecord:
         entry = await self._bucket.get(self.key)
         found = decode(entry, SessionRecord)
-        if (
-            found is None
-            or (found.owner, found.epoch) != (self.record.owner, self.record.epoch)
-            or found.closed_at is not None
-        ):
+        ours = (self.record.owner, self.record.epoch)
+        if found is None or (found.owner, found.epoch) != ours or found.closed_at is not None:
             raise ConflictError("the session was taken over, or its record removed")
         self._revision = max(self._revision, entry.revision)
         return found

@@ -18,6 +18,8 @@ log = logging.getLogger("mqops.gateway.mqtt")
 
 CLIENTS_WAIT = 2.0  # how long a count may hold up a client
 
+_Starts = dict[str, int]  # after which sequence each pattern is unread
+
 
 def count_unacknowledged(record: SessionRecord) -> int:
     return sum(not each.released for each in record.out.values())
@@ -70,11 +72,7 @@ class UnreadCount:
                 count.add_done_callback(partial(tell, stream))
 
     async def _ask(
-        self,
-        stream: BoundStream,
-        starts: dict[str, int],
-        staying: dict[str, int],
-        reached: int | None,
+        self, stream: BoundStream, starts: _Starts, staying: _Starts, reached: int | None
     ) -> tuple[int, int]:
         try:
             if unread := await _count(stream, starts):
@@ -89,9 +87,9 @@ class UnreadCount:
 
 def _starts(
     routes: Routes, record: SessionRecord, names: Iterable[str]
-) -> dict[BoundStream, dict[str, int]]:
-    """These subscriptions' patterns in each stream, and after which sequence each is unread."""
-    starts: dict[BoundStream, dict[str, int]] = {}
+) -> dict[BoundStream, _Starts]:
+    """These subscriptions' patterns in each stream, with their starts."""
+    starts: dict[BoundStream, _Starts] = {}
     for name in names:
         since = record.subs[name].since
         for stream, parts in routes.bound_parts(filter_to_subjects(name)).items():
@@ -103,7 +101,7 @@ def _starts(
     return starts
 
 
-async def _count(stream: BoundStream, starts: dict[str, int]) -> int:
+async def _count(stream: BoundStream, starts: _Starts) -> int:
     """Count the messages after each pattern's start. One that several match counts once."""
     total = 0
     begun: list[str] = []

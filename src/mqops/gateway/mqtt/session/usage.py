@@ -51,6 +51,7 @@ class QuotaUsage:
     """Each user's count and bytes of sessions in one account, against the quotas."""
 
     def __init__(self, tenant: Tenant, limits: MqttLimits) -> None:
+        self.bucket = tenant.sessions
         self._tenant = tenant
         self._limits = limits
         self._sessions: dict[str, SessionSize] = {}
@@ -73,7 +74,7 @@ class QuotaUsage:
         held = self._sizes.get(user, 0)
         quota = self._limits.max_user_bytes
         if not quota:
-            capacity = self._tenant.sessions.max_bytes
+            capacity = self.bucket.max_bytes
             quota = (capacity - (self._total - held)) // 2 if capacity > 0 else _UNLIMITED
         return int(quota * margin) - held
 
@@ -104,12 +105,11 @@ class QuotaUsage:
     def tell_peers(self) -> None:
         unsent, self._unsent = list(self._unsent.items()), {}
         link = self._tenant.link
+        sender = f"{UPDATES_SUBJECT}.{self._tenant.instance}"
         for start in range(0, len(unsent), _SEND_BATCH):
             update = msgspec.json.encode(dict(unsent[start : start + _SEND_BATCH]))
             if len(update) <= link.info.max_payload:
-                link.publish(
-                    UPDATES_SUBJECT, f"{UPDATES_SUBJECT}.{self._tenant.instance}", b"", update
-                )
+                link.publish(UPDATES_SUBJECT, sender, b"", update)
 
     async def recount_periodically(self) -> None:
         """Count the bucket's sessions now and then, until cancelled."""
@@ -130,7 +130,7 @@ class QuotaUsage:
         changed: set[str] = set()
         self._changed = changed
         try:
-            async with contextlib.aclosing(self._tenant.sessions.scan(["s.*"])) as entries:
+            async with contextlib.aclosing(self.bucket.scan(["s.*"])) as entries:
                 async for entry in entries:
                     if entry.key not in changed:
                         self._set(entry.key, SessionSize(None, 0, 0))

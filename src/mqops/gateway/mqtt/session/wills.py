@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 
 from mqops.gateway.common.reserved_subjects import is_reserved
@@ -17,7 +17,7 @@ from mqops.gateway.mqtt.codec import codes, properties
 from mqops.gateway.mqtt.codec.codes import RefusalError
 from mqops.gateway.mqtt.codec.content import reply_allowed, subject_of, to_envelope
 from mqops.gateway.mqtt.codec.packets import PublishPacket
-from mqops.gateway.mqtt.session.ownership_guard import OwnershipGuard
+from mqops.gateway.mqtt.session.ownership_guard import Confirm, OwnershipGuard
 from mqops.gateway.mqtt.session.pending_retains import PendingRetains
 from mqops.gateway.mqtt.session.record import SessionRecord, Will, decode
 from mqops.gateway.mqtt.session.retained import RetainedWriter
@@ -26,8 +26,6 @@ from mqops.support.errors import ConflictError, NetworkError
 from mqops.support.subjects import is_valid
 
 log = logging.getLogger("mqops.gateway.mqtt")
-
-_Confirm = Callable[[], Awaitable[None]]
 
 
 def accept_will(asked: PublishPacket, identity: Identity) -> Will:
@@ -51,16 +49,10 @@ def accept_will(asked: PublishPacket, identity: Identity) -> Will:
     # In the record it is base64, and shares the room with the rest of the session.
     if 3 * (len(envelope.encode()) + len(asked.payload)) > identity.link.info.max_payload:
         raise RefusalError(codes.PACKET_TOO_LARGE, "the will is too large for NATS")
-    numbers = asked.properties.numbers
-    return Will(
-        topic,
-        asked.payload,
-        asked.qos,
-        asked.retain,
-        asked.properties.forwarded,
-        numbers.get(properties.MESSAGE_EXPIRY),
-        numbers.get(properties.WILL_DELAY, 0),
-    )
+    found = asked.properties
+    expiry = found.numbers.get(properties.MESSAGE_EXPIRY)
+    delay = found.numbers.get(properties.WILL_DELAY, 0)
+    return Will(topic, asked.payload, asked.qos, asked.retain, found.forwarded, expiry, delay)
 
 
 class WillPublisher:
@@ -101,7 +93,7 @@ class WillPublisher:
         if record is None or record.epoch != epoch or record.will is None:
             raise ConflictError("the will has been published already")
 
-    async def _send(self, will: Will, envelope: Envelope, lapses: int, confirm: _Confirm) -> int:
+    async def _send(self, will: Will, envelope: Envelope, lapses: int, confirm: Confirm) -> int:
         """Try once to publish the will. Returns the writer's outcome."""
         link = self._tenant.link
         if not link.up:
@@ -121,13 +113,12 @@ class WillPublisher:
             raise NetworkError("cannot publish a will", cause=verdict)
         return verdict
 
-    async def _retain(self, will: Will, headers: bytes, confirm: _Confirm) -> None:
+    async def _retain(self, will: Will, headers: bytes, confirm: Confirm) -> None:
         key, problem = topic_to_key(will.topic), "the topic is too long"
         try:
             if is_valid(key):
-                await RetainedWriter(self._tenant.retained, confirm).write(
-                    key, headers, will.payload
-                )
+                writer = RetainedWriter(self._tenant.retained, confirm)
+                await writer.write(key, headers, will.payload)
                 return
         except ApiError as error:
             if outcomes.final_outcome(error) is None:

@@ -55,9 +55,8 @@ class FrameReader:
             raise AmqpError(Fault.FRAME_ERROR, f"unknown frame type {kind}")
         size = (data[at + 3] << 24 | data[at + 4] << 16 | data[at + 5] << 8 | data[at + 6]) + 8
         if size > self.max_frame:
-            raise AmqpError(
-                Fault.FRAME_ERROR, f"a frame of {size} bytes is over the limit of {self.max_frame}"
-            )
+            text = f"a frame of {size} bytes is over the limit of {self.max_frame}"
+            raise AmqpError(Fault.FRAME_ERROR, text)
         if at + size > len(data):
             if not inbound.has(size):
                 return False

@@ -5,36 +5,12 @@ from typing import Final, TypeGuard, TypeVar
 from msgspec.structs import astuple
 
 from mqops.gateway.amqp.codec.errors import AmqpError, malformed
-from mqops.gateway.amqp.codec.v10 import frames, types
-from mqops.gateway.amqp.codec.v10.performatives import (
-    BY_DESCRIPTOR,
-    Accepted,
-    Composite,
-    Disposition,
-    Error,
-    Transfer,
-)
-from mqops.gateway.amqp.codec.values import (
-    Array,
-    Described,
-    Symbol,
-    Timestamp,
-    UByte,
-    UInt,
-    ULong,
-    UShort,
-)
+from mqops.gateway.amqp.codec.v10 import frames, performatives, types
+from mqops.gateway.amqp.codec.v10.performatives import Accepted, Composite, Disposition, Transfer
+from mqops.gateway.amqp.codec.values import WRAPPERS, Array, Described, Symbol
 
 _LIMITS: Final = {"B": 1 << 8, "H": 1 << 16, "I": 1 << 32, "L": 1 << 64}
 _PLAIN: Final[dict[str, type]] = {"b": bool, "s": str, "y": str, "x": bytes, "m": dict, "t": int}
-_WRAPPERS: Final[dict[str, type]] = {
-    "B": UByte,
-    "H": UShort,
-    "I": UInt,
-    "L": ULong,
-    "t": Timestamp,
-    "y": Symbol,
-}
 _NULLS: Final[list[object]] = [None] * 5
 _ACCEPTED: Final = Described(Accepted.code, [])
 
@@ -80,9 +56,8 @@ def build_as(composite: type[C], values: object) -> C:
     if not isinstance(values, list):
         raise malformed(f"{composite.__name__} is not a list")
     named: dict[str, object] = {}
-    for name, letter, value in zip(
-        composite.__struct_fields__, composite.layout, values, strict=False
-    ):
+    names = composite.__struct_fields__
+    for name, letter, value in zip(names, composite.layout, values, strict=False):
         if value is not None:
             named[name] = _checked(name, letter, value)
     try:
@@ -92,7 +67,9 @@ def build_as(composite: type[C], values: object) -> C:
 
 
 def _composite_type(descriptor: object) -> type[Composite] | None:
-    return BY_DESCRIPTOR.get(descriptor) if isinstance(descriptor, (int, str)) else None
+    if not isinstance(descriptor, (int, str)):
+        return None
+    return performatives.BY_DESCRIPTOR.get(descriptor)
 
 
 def _checked(name: str, letter: str, value: object) -> object:
@@ -109,7 +86,7 @@ def _checked(name: str, letter: str, value: object) -> object:
     else:
         if isinstance(value, Described) and _composite_type(value.descriptor) is not None:
             value = build(value.descriptor, value.value)
-        if letter == "*" or isinstance(value, Error):
+        if letter == "*" or isinstance(value, performatives.Error):
             return value
     raise malformed(f"the field {name} has the wrong type")
 
@@ -127,8 +104,8 @@ def _encode_field(letter: str, value: object) -> bytes:
         return encode_composite(value)
     if letter == "Y" and isinstance(value, list):
         return types.encode(Array([Symbol(item) for item in value]))
-    if value is not None and letter in _WRAPPERS:
-        return types.encode(_WRAPPERS[letter](value))
+    if value is not None and letter in WRAPPERS:
+        return types.encode(WRAPPERS[letter](value))
     return types.encode(value)
 
 
@@ -137,5 +114,5 @@ def performative_frame(channel: int, performative: Composite) -> bytes:
     return frames.frame(kind, channel, encode_composite(performative))
 
 
-def wire_error(error: AmqpError) -> Error:
-    return Error(error.fault.condition, error.text)
+def wire_error(error: AmqpError) -> performatives.Error:
+    return performatives.Error(error.fault.condition, error.text)

@@ -50,9 +50,8 @@ class FrameReader:
         size = data[at] << 24 | data[at + 1] << 16 | data[at + 2] << 8 | data[at + 3]
         offset = data[at + 4] * 4
         if size > self.max_frame:
-            raise AmqpError(
-                Fault.FRAME_ERROR, f"a frame of {size} bytes is over the limit of {self.max_frame}"
-            )
+            text = f"a frame of {size} bytes is over the limit of {self.max_frame}"
+            raise AmqpError(Fault.FRAME_ERROR, text)
         if not 8 <= offset <= size or data[at + 5] > SASL:
             raise AmqpError(Fault.FRAME_ERROR, "a frame's header is malformed")
         self.kind = data[at + 5]

@@ -37,11 +37,7 @@ _NAMES: Final = {
     "amqp:amqp-value:*": VALUE,
     "amqp:footer:map": FOOTER,
 }
-_WRAPPING: Final = (
-    (b"\x00\x53\x75", 0xA0),
-    (b"\x00\x53\x77", 0xA1),
-    (b"\x00\x53\x77", 0xA0),
-)
+_WRAPPING: Final = ((b"\x00\x53\x75", 0xA0), (b"\x00\x53\x77", 0xA1), (b"\x00\x53\x77", 0xA0))
 
 
 class Section:

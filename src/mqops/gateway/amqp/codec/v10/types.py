@@ -9,19 +9,9 @@ import struct
 from typing import Final
 from uuid import UUID
 
+from mqops.gateway.amqp.codec import values
 from mqops.gateway.amqp.codec.errors import malformed
-from mqops.gateway.amqp.codec.values import (
-    MAX_NESTING,
-    Array,
-    Described,
-    Opaque,
-    Symbol,
-    Timestamp,
-    UByte,
-    UInt,
-    ULong,
-    UShort,
-)
+from mqops.gateway.amqp.codec.values import MAX_NESTING, Array, Described, Opaque, Symbol, Timestamp
 
 NULL: Final = b"\x40"
 
@@ -36,10 +26,10 @@ _NUMBERS: Final = {
 }
 _OTHER_WIDTHS: Final = {0x73: 4, 0x74: 4, 0x83: 8, 0x84: 8, 0x94: 16, 0x98: 16}
 _WRAPPED: Final[dict[type, tuple[int, str]]] = {
-    UByte: (0x50, ">BB"),
-    UShort: (0x60, ">BH"),
-    UInt: (0x70, ">BI"),
-    ULong: (0x80, ">BQ"),
+    values.UByte: (0x50, ">BB"),
+    values.UShort: (0x60, ">BH"),
+    values.UInt: (0x70, ">BI"),
+    values.ULong: (0x80, ">BQ"),
     Timestamp: (0x83, ">Bq"),
 }
 
