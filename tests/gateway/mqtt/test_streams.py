@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from mqops.gateway.mqtt.session.groups import SharedGroups
 from mqops.gateway.net.nats.jetstream import JetStreamClient
 from tests.gateway import streams
 from tests.gateway.mqtt import device as mqtt
@@ -481,6 +482,28 @@ def test_what_a_session_leaves_unread_is_counted(site, connect, name, caplog, pr
     else:
         connect(name)
     wait_until(lambda: drops(caplog, name) == {"session_ended": 7}, "the loss to be logged")
+
+
+def test_a_group_that_two_take_down_at_once_is_counted_once(site, connect, name, monkeypatch):
+    """The sweep of any gateway may find the group empty just as its last member leaves."""
+    take_down, finished = SharedGroups.delete_if_empty, threading.Event()
+
+    async def twice(*arguments):
+        await asyncio.gather(take_down(*arguments), take_down(*arguments), return_exceptions=True)
+        finished.set()
+
+    def counted():
+        return sum(each.gateway.counters["mqtt"].drops["session_ended"] for each in site.gateways)
+
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"$share/g/demo/{name}")
+    leave(site, client, name)
+    fill(site, name, numbered(7))
+    before = counted()
+    monkeypatch.setattr(SharedGroups, "delete_if_empty", twice)
+    connect(name)
+    wait_until(lambda: finished.is_set() and counted() > before, "the loss to be counted")
+    assert counted() - before == 7
 
 
 @pytest.mark.parametrize(

@@ -102,8 +102,9 @@ class SharedGroups:
         for stream in self._tenant.mqtt_routes.streams.values():
             if stream.key in group.streams:
                 consumer = await _describe(stream, group.consumer)
-                await stream.delete_consumer(group.consumer)
-                if consumer is not None and stream.retention != "workqueue":
+                # Several may take the group down at once. The one that deletes it counts.
+                deleted = await stream.delete_consumer(group.consumer)
+                if deleted and consumer is not None and stream.retention != "workqueue":
                     unread = consumer.num_pending + consumer.num_ack_pending
                     self._counters.dropped(cause, "group", group.name or entry.key, unread)
         await self._bucket.swap(entry.key, None, entry.revision)
