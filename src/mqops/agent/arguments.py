@@ -9,7 +9,7 @@ from mqops.engine.verbs import NO_DEFAULT, FlagParameter, flag_parameters, summa
 
 
 def is_for_agents(declared: Callable[..., object]) -> bool:
-    """Whether an agent may give all that it requires."""
+    """Whether an agent may give every argument that a verb requires."""
     return all(
         _is_allowed(each) or each.default is not NO_DEFAULT for each in flag_parameters(declared)
     )

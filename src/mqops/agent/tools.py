@@ -27,7 +27,7 @@ from mqops.support import files
 
 @dataclass(frozen=True)
 class AgentSettings:
-    """What the server was started with."""
+    """The MCP server's settings: its options, its notices, and where plans are saved."""
 
     options: Options
     notify: Callable[[str], None]

@@ -1,7 +1,7 @@
 """A backend's table of the settings, arguments and kinds that mqgov has reasoned about.
 
 A backend reports which features a topic or a group uses, and looks no further. Whatever its table
-lacks is unknown, and `operations/unknowns.py` then fails closed for every verb.
+lacks is unknown, and `engine/unknown_features.py` then fails closed for every verb.
 """
 
 import re

@@ -44,7 +44,7 @@ def highest_risk(targets: Sequence[WriteTarget]) -> Risk:
     return max((target.risk for target in targets), key=lambda risk: risk.tier)
 
 
-def required(targets: Sequence[WriteTarget], *, is_write: bool = True) -> list[str]:
+def approvals_required(targets: Sequence[WriteTarget], *, is_write: bool = True) -> list[str]:
     needs = [
         approval
         for target in targets
@@ -54,7 +54,7 @@ def required(targets: Sequence[WriteTarget], *, is_write: bool = True) -> list[s
     return list(dict.fromkeys(needs))
 
 
-def outstanding(
+def approvals_outstanding(
     invocation: Invocation,
     targets: Sequence[WriteTarget],
     signed: PlanFile | None,
@@ -69,7 +69,7 @@ def outstanding(
         for target in targets
         if not approvers or (target.guards and not any(g.policy.approvers for g in target.guards))
     ]
-    return required(unsigned, is_write=is_write), approvers
+    return approvals_required(unsigned, is_write=is_write), approvers
 
 
 def authorize(
@@ -80,11 +80,11 @@ def authorize(
     *,
     is_write: bool = True,
 ) -> Authorization:
-    """Checks everything but the answer at the prompt, and names all that is missing at once."""
+    """Refuses a missing role, approval or ticket. The prompt is left to the caller."""
     enforced = [target for target in targets if target.enforced]
     for target in enforced:
         policy.check_role(target.guards, invocation.operator, target.risk.tier)
-    needed, approvers = outstanding(invocation, targets, signed, is_write=is_write)
+    needed, approvers = approvals_outstanding(invocation, targets, signed, is_write=is_write)
     ticket = next(iter(approvers.values()), consent.approvals.ticket)
     missing = consent.approvals.lacks(needed)
     if consent.signed_only and (missing or not approvers):
@@ -137,10 +137,10 @@ def _approvers(
 
 def check_reveal_policy(cluster: ClusterHandle, doing: str) -> None:
     if forbidding := policy.contexts_forbidding_reveal([cluster.context, *cluster.guards]):
-        raise reveals_forbidden(doing, forbidding)
+        raise reveal_error(doing, forbidding)
 
 
-def reveals_forbidden(doing: str, contexts: list[str]) -> AuthorizationError:
+def reveal_error(doing: str, contexts: list[str]) -> AuthorizationError:
     names = list(dict.fromkeys(contexts))
     return AuthorizationError(
         f"{doing} discloses message content, which the reveal policy of "

@@ -1,4 +1,4 @@
-"""Names of targets, which are always literal, and patterns for lists, which are globs."""
+"""Checks the names of targets, which are literal, and matches the globs of lists."""
 
 import re
 from fnmatch import fnmatchcase
@@ -22,7 +22,7 @@ def check_name(name: str, noun: str) -> None:
 
 
 def matches(name: str, pattern: str) -> bool:
-    """An empty pattern matches everything, and a name always matches itself."""
+    """Whether a name fits a glob. An empty one fits all, and a name always fits itself."""
     return pattern in ("", name) or fnmatchcase(name, pattern)
 
 

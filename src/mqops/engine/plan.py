@@ -1,4 +1,4 @@
-"""What a verb hands to the write path, and what comes back."""
+"""The types of the write path: a request, its plan, its preview and its outcome."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace

@@ -24,7 +24,7 @@ class Target(JsonResult, frozen=True):
 
 
 class Coordinate(JsonResult, frozen=True):
-    """A topic, or a place in one."""
+    """Names a topic in a result, and optionally a partition and an offset in it."""
 
     topic: str
     cluster: str = ""
@@ -35,7 +35,7 @@ class Coordinate(JsonResult, frozen=True):
 
 
 class GroupCoordinate(JsonResult, frozen=True):
-    """A consumer group."""
+    """Names a consumer group in a result, with its cluster and namespace."""
 
     group: str
     cluster: str = ""
@@ -110,12 +110,12 @@ _HEDGES = {"exact": "", "upper-bound": "up to ", "lower-bound": "at least ", "un
 
 
 def count_text(count: Count) -> str:
-    """`1,204`, `up to 1,204` or `unknown`."""
+    """A count in words: `1,204`, `up to 1,204` or `unknown`."""
     return "unknown" if count.value is None else f"{_HEDGES[count.accuracy]}{count.value:,}"
 
 
 def amount(count: Count, noun: str = "message") -> str:
-    """`1,204 messages`, `up to 1,204 messages` or `an unknown number of messages`."""
+    """A count with its noun: `up to 1,204 messages`, or `an unknown number of messages`."""
     if count.value is None:
         return f"an unknown number of {noun}s"
     return _HEDGES[count.accuracy] + plural(count.value, noun)

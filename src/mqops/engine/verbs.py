@@ -84,7 +84,7 @@ def flag_parameters(declared: Callable[..., object]) -> list[FlagParameter]:
 
 
 def summary_of(declared: Callable[..., object]) -> str:
-    """The first paragraph of its docstring. The rest is for whoever reads the code."""
+    """A declaration's help: the first paragraph of its docstring."""
     return inspect.cleandoc(declared.__doc__ or "").partition("\n\n")[0]
 
 

@@ -13,7 +13,14 @@ import msgspec
 from msgspec import structs
 
 from mqops.contexts import clusters
-from mqops.engine.approval import Consent, authorize, confirm, highest_risk, outstanding, required
+from mqops.engine.approval import (
+    Consent,
+    approvals_outstanding,
+    approvals_required,
+    authorize,
+    confirm,
+    highest_risk,
+)
 from mqops.engine.audit import AuditRecorder, resource_type
 from mqops.engine.environment import WriteWindow
 from mqops.engine.failures import record_outcomes, reporting_partial_failure
@@ -114,7 +121,7 @@ def _dry_outcome(
     name = audit.context.name if audit.context else ""
     generic = ChangePlan(audit.action.name, resource_type(audit.action), audit.resource, name, True)
     kind, result = plan.dry_result() if plan.dry_result else ("ChangePlan", generic)
-    needed, approvers = outstanding(invocation, plan.targets, saved)
+    needed, approvers = approvals_outstanding(invocation, plan.targets, saved)
     if plan.confirmation and not (needed or approvers):
         needed = ["--yes"]
     shown = structs.replace(
@@ -210,7 +217,7 @@ def _preview_of(plan: Plan, audit: AuditRecorder) -> Preview:
         plan.effect.rows,
         risk.tier.name,
         risk.reasons,
-        tuple(required(plan.targets)),
+        tuple(approvals_required(plan.targets)),
         plan.preflight.blockers,
         tuple(dict.fromkeys([*plan.preflight.warnings, *_backend_warnings(plan)])),
         plan.undo.quality,

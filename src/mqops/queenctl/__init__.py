@@ -1,1 +1,1 @@
-"""queenctl's use cases. They take a client and plain values, and never print."""
+"""queenctl's reads, its data plane, and its writes as requests. Nothing here prints."""

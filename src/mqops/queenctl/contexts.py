@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from mqops.brokers.queen.options import spelled
+from mqops.brokers.queen.options import value_text
 from mqops.brokers.queen.spec import server_address
 from mqops.contexts import queenctl as config_file
 from mqops.contexts import queenctl_tokens as tokens
@@ -52,7 +52,7 @@ class SetQueenContext(Request, frozen=True, tag="queenctl config set-context"):
     def plan(self, invocation: Invocation) -> Plan:
         token, token_ref = (invocation.new_secrets.get((self.name, key)) for key in TOKEN_KEYS)
         typed = {"server": self.server, "insecure": self.insecure, "protected": self.protected}
-        changes = [f"{key} -> {spelled(new)}" for key, new in typed.items() if new is not None]
+        changes = [f"{key} -> {value_text(new)}" for key, new in typed.items() if new is not None]
         apply = partial(self.apply, token=token, token_ref=token_ref)
         return _plan_unguarding(invocation, self, changes, apply)
 

@@ -24,7 +24,7 @@ from mqops.governance.risk import R3, Action
 from mqops.operations.dlq.purge import DLQ_PURGE
 from mqops.operations.shared import safe_copy
 from mqops.queenctl import values
-from mqops.queenctl.output import CommandOutput, Row, lookup, note_rest
+from mqops.queenctl.output import CommandOutput, Row, lookup, warning_for_rest
 from mqops.queenctl.planning import PlanDraft, WriteResult
 from mqops.queenctl.server import QueenServer, server_of
 from mqops.support.errors import BackendError, NetworkError, NotSupportedError
@@ -67,7 +67,7 @@ def list_dead_letters(client: QueenClient, wanted: DlqFilter) -> CommandOutput:
     rows: list[Row] = [msgspec.json.decode(text) for text in texts]
     paging = {"limit": limit, "offset": wanted.offset}
     body = {"messages": rows, "pagination": paging, "total": len(rows)}
-    return CommandOutput(body, rows, warnings=note_rest(matches))
+    return CommandOutput(body, rows, warnings=warning_for_rest(matches))
 
 
 class DrainDeadLetters(Request, frozen=True, tag="queenctl dlq drain"):
@@ -94,7 +94,7 @@ class DrainDeadLetters(Request, frozen=True, tag="queenctl dlq drain"):
         server, wanted = server_of(invocation), self.filter
         everything = list(self._listed(server.client))
         selected = [row for row in everything if wanted.takes(row)][wanted.offset :]
-        removal = dead_letters.removal(selected, everything)
+        removal = dead_letters.select_removable(selected, everything)
         rows, kept = removal.rows, len(removal.shared)
 
         def apply() -> WriteResult:

@@ -84,7 +84,7 @@ def _queues_with_gaps(
     client: QueenClient, members: list[groups.GroupOnQueue]
 ) -> dict[str, queues.QueueDescription]:
     """The queues on which some group lacks a cursor, so that the broker's lag is too low."""
-    partitions = {queue.name: queue.partitions for queue in queues.every(client)}
+    partitions = {queue.name: queue.partitions for queue in queues.list_all(client)}
     names = {m.queue_name for m in members if partitions.get(m.queue_name) not in (None, m.members)}
     found = for_each(lambda name: queues.find(client, name), names)
     return {queue.name: queue for queue in found if queue}

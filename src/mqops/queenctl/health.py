@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 from datetime import datetime
 
-from mqops.brokers.queen.client import QueenClient, route
+from mqops.brokers.queen.client import QueenClient, api_path
 from mqops.brokers.queen.versions import HealthAnswer
 from mqops.queenctl import values
 from mqops.queenctl.output import CommandOutput
@@ -43,7 +43,7 @@ def analytics(
     bounds = {"from": since, "to": until}
     query = {key: format_instant(moment) for key, moment in bounds.items() if moment}
     path, _ = ANALYTICS[view]
-    report = CommandOutput.of(client.get(route(*path.split("/")), query))
+    report = CommandOutput.of(client.get(api_path(*path.split("/")), query))
     reach = 24 * 3600 if view == "overview" else 3600
     if view != "postgres" and until and not since and (now() - until).total_seconds() >= reach:
         late = f"without --from the broker starts {format_duration(reach)} ago, which is after --to"

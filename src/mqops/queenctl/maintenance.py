@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from mqops.brokers.queen import maintenance
-from mqops.brokers.queen.client import route
+from mqops.brokers.queen.client import api_path
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Plan, Request, Undo
 from mqops.governance.risk import R1, R2, Action
@@ -44,6 +44,6 @@ class RefreshStats(Request, frozen=True, tag="queenctl cg refresh-stats"):
         return REFRESH_STATS, ""
 
     def plan(self, invocation: Invocation) -> Plan:
-        server, path = server_of(invocation), route("stats", "refresh")
+        server, path = server_of(invocation), api_path("stats", "refresh")
         draft = PlanDraft(server, self, "refresh the counters")
         return draft.plan_call(lambda: server.client.send("POST", path, {}), "refreshed")

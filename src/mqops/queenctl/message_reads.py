@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from mqops.brokers.queen import dead_letters, groups, messages
-from mqops.brokers.queen.client import QueenClient, route
-from mqops.queenctl.output import CommandOutput, Row, lookup, note_more, note_rest
+from mqops.brokers.queen.client import QueenClient, api_path
+from mqops.queenctl.output import CommandOutput, Row, lookup, more_rows_warning, warning_for_rest
 from mqops.support.errors import BackendError, MqopsError, UsageError
 
 STATUSES = ("pending", "processing", "completed", "failed", "dead_letter")
@@ -53,16 +53,16 @@ def list_messages(client: QueenClient, wanted: MessageFilter) -> CommandOutput:
 
 
 def message_traces(client: QueenClient, partition_id: str, transaction_id: str) -> CommandOutput:
-    path = route("traces", partition_id, transaction_id)
+    path = api_path("traces", partition_id, transaction_id)
     return _traces(client, path, "traces", sys.maxsize, 0)
 
 
 def trace_names(client: QueenClient, limit: int, offset: int) -> CommandOutput:
-    return _traces(client, route("traces", "names"), "trace_names", limit, offset)
+    return _traces(client, api_path("traces", "names"), "trace_names", limit, offset)
 
 
 def traces_by_name(client: QueenClient, name: str, limit: int, offset: int) -> CommandOutput:
-    return _traces(client, route("traces", "by-name", name), "traces", limit, offset)
+    return _traces(client, api_path("traces", "by-name", name), "traces", limit, offset)
 
 
 def _traces(client: QueenClient, path: str, key: str, limit: int, offset: int) -> CommandOutput:
@@ -79,13 +79,13 @@ def _traces(client: QueenClient, path: str, key: str, limit: int, offset: int) -
     while len(rows) < min(limit, total - offset) and (more := page(len(rows)).rows):
         rows += more
     whole = first if rows == first.rows else CommandOutput({**first.body, key: rows}, rows)
-    return replace(whole, warnings=note_more(total - offset - len(rows)))
+    return replace(whole, warnings=more_rows_warning(total - offset - len(rows)))
 
 
 def _cut(first: CommandOutput, rows: Iterator[Row], offset: int, limit: int) -> CommandOutput:
     shown = first.keeping("messages", list(islice(rows, offset, offset + limit if limit else None)))
     try:
-        return replace(shown, warnings=note_rest(rows))
+        return replace(shown, warnings=warning_for_rest(rows))
     except MqopsError as error:  # what was asked for is there
         return replace(shown, warnings=(f"more rows may be left out: {error}",))
 

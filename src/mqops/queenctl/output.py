@@ -61,12 +61,12 @@ def matching(rows: list[Row] | None, **wanted: str | None) -> list[Row]:
     return [row for row in rows or [] if all(row.get(key) == asked[key] for key in asked)]
 
 
-def note_rest(rest: Iterable[object]) -> tuple[str, ...]:
+def warning_for_rest(rest: Iterable[object]) -> tuple[str, ...]:
     """The warning for rows that a limit has left out. It counts them only so far."""
     count = sum(1 for _ in islice(rest, _MOST_COUNTED + 1))
-    return note_more(min(count, _MOST_COUNTED), at_least=count > _MOST_COUNTED)
+    return more_rows_warning(min(count, _MOST_COUNTED), at_least=count > _MOST_COUNTED)
 
 
-def note_more(count: int, *, at_least: bool = False) -> tuple[str, ...]:
+def more_rows_warning(count: int, *, at_least: bool = False) -> tuple[str, ...]:
     amount = f"{'over ' if at_least else ''}{plural(count, 'more row')}"
     return (f"{amount} left out; see them with --limit or --offset",) if count > 0 else ()

@@ -10,8 +10,8 @@ from dataclasses import replace
 import msgspec
 
 from mqops.brokers.queen import groups, messages, queues
-from mqops.brokers.queen.client import QueenClient, for_each, route
-from mqops.queenctl.output import CommandOutput, Row, lookup, matching, note_more
+from mqops.brokers.queen.client import QueenClient, api_path, for_each
+from mqops.queenctl.output import CommandOutput, Row, lookup, matching, more_rows_warning
 from mqops.support import times
 from mqops.support.errors import NotFoundError
 
@@ -40,7 +40,7 @@ def list_queues(
     def summary() -> list[Row]:
         return for_each(with_options, rows[:MAX_LIVE_QUEUES]) + rows[MAX_LIVE_QUEUES:]
 
-    rest = note_more(len(matches) - offset - len(rows))
+    rest = more_rows_warning(len(matches) - offset - len(rows))
     return replace(report.keeping("queues", rows), summary=summary, warnings=rest)
 
 
@@ -70,7 +70,7 @@ def queue_depth(client: QueenClient, name: str, group: str | None) -> CommandOut
     return replace(CommandOutput.of(reply), summary=lambda: summary, warnings=warnings)
 
 
-def if_missing(client: QueenClient, queue: str | None) -> tuple[str, ...]:
+def missing_queue_warning(client: QueenClient, queue: str | None) -> tuple[str, ...]:
     """The warning for an empty list, which is also the broker's answer for a misspelt queue."""
     return (str(queues.no_queue(queue)),) if queue and not queues.find(client, queue) else ()
 
@@ -95,7 +95,7 @@ def describe_partition(client: QueenClient, queue: str, name: str) -> CommandOut
 
 def list_labels(client: QueenClient, label: str, other: str) -> CommandOutput:
     """Namespaces with the tasks in each, or tasks with their namespaces."""
-    report = CommandOutput.listing(client.get(route("resources", f"{label}s")), f"{label}s")
+    report = CommandOutput.listing(client.get(api_path("resources", f"{label}s")), f"{label}s")
     members = defaultdict(list)
     for queue in CommandOutput.listing(queues.listing(client), "queues").rows or []:
         if queue.get(label):
@@ -114,7 +114,9 @@ def list_labels(client: QueenClient, label: str, other: str) -> CommandOutput:
 
 
 def cluster_status(client: QueenClient, namespace: str | None, task: str | None) -> CommandOutput:
-    report = CommandOutput.of(client.get(route("status"), {"namespace": namespace, "task": task}))
+    report = CommandOutput.of(
+        client.get(api_path("status"), {"namespace": namespace, "task": task})
+    )
     listed = _stats(client, namespace, task).rows or []
 
     def live(row: Row) -> Row:
@@ -141,7 +143,9 @@ def _stats(client: QueenClient, namespace: str | None, task: str | None) -> Comm
     pages: list[CommandOutput] = []
     while True:
         query = {"namespace": namespace, "task": task, "limit": _STATS_PAGE, "offset": len(rows)}
-        pages.append(CommandOutput.listing(client.get(route("status", "queues"), query), "queues"))
+        pages.append(
+            CommandOutput.listing(client.get(api_path("status", "queues"), query), "queues")
+        )
         listed = pages[-1].rows or []
         fresh = {row.get("name"): row for row in listed if row.get("name") not in rows}
         rows |= fresh

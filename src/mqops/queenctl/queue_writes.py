@@ -213,7 +213,7 @@ def _ignored(sent: Row, echo: Row) -> Row:
 
 
 def _word(value: object) -> str:
-    return "unknown" if value is None else options.spelled(value) or '""'
+    return "unknown" if value is None else options.value_text(value) or '""'
 
 
 def _assignments(settings: Row) -> str:

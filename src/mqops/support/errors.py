@@ -121,7 +121,7 @@ class ValidationError(MqopsError):
 
 
 class ConflictError(MqopsError):
-    """The world is no longer what a plan or a context recorded."""
+    """The present state differs from what a plan or a context recorded."""
 
     code = "CONFLICT"
 

@@ -1,4 +1,4 @@
-"""The one translation of a socket's failures into our errors, for every client."""
+"""Translates a socket's failures into our errors, for the broker and HTTP clients."""
 
 import ssl
 from dataclasses import dataclass

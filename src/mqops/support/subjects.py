@@ -1,4 +1,4 @@
-"""The algebra of NATS subjects and their wildcards.
+"""Validates, matches and intersects NATS subjects and their wildcard patterns.
 
 A pattern is a subject whose tokens may be `*` (any one token) or, last, `>` (one or more). Every
 function here also accepts a literal subject wherever it takes a pattern.

@@ -55,7 +55,9 @@ class LookupHandler(socketserver.StreamRequestHandler):
             if command.kind == CommandType.LOOKUP:
                 kind, fields = CommandType.LOOKUP_RESPONSE, self.server.respond()
             self.wfile.write(
-                commands.sized(commands.sized(encode({1: kind, kind: encode(fields)})))
+                commands.length_prefixed(
+                    commands.length_prefixed(encode({1: kind, kind: encode(fields)}))
+                )
             )
 
 

@@ -42,7 +42,7 @@ def read(pieces):
 
 def as_delivered(metadata, payload):
     content = commands.decode(commands.send(0, metadata, payload, False)).content
-    return commands.Command(commands.CommandType.MESSAGE, ProtoFields(b""), content)
+    return commands.PulsarCommand(commands.CommandType.MESSAGE, ProtoFields(b""), content)
 
 
 def content(message):
@@ -104,7 +104,7 @@ def test_a_changed_byte_fails_the_checksum(data):
 @given(st.binary(max_size=40), st.integers(0, 5), st.integers(-1, 2**31))
 def test_noise_gives_messages_or_an_error_of_ours(noise, codec, batch):
     with suppress(MqopsError):
-        commands.decode_message(commands.decode(commands.sized(noise) + noise))
+        commands.decode_message(commands.decode(commands.length_prefixed(noise) + noise))
     with suppress(MqopsError):
         found = read([(encode({8: codec, 9: len(noise), 11: batch}), noise)])
         assert len(found) == batch

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from mqops.brokers.kafka.client import KafkaClient, sole
+from mqops.brokers.kafka.client import KafkaClient, only_result
 from mqops.brokers.kafka.connection import KafkaConnection
 from mqops.brokers.kafka.error_codes import OPERATIONS, require_ok
 from mqops.brokers.kafka.wire import admin
@@ -148,13 +148,13 @@ class KafkaAcls:
             piece = f"adding: {_in_words(binding)}"
             with outcome.attempting(piece):
                 creation = admin.CreateAcls([_on_wire(binding)])
-                status = sole(self._client.any_connection().ask(creation).results)
+                status = only_result(self._client.any_connection().ask(creation).results)
                 outcome.note(piece, status.error, status.message)
         for binding in remove:
             piece = f"removing: {_in_words(binding)}"
             with outcome.attempting(piece):
                 deletion = admin.DeleteAcls([_on_wire(binding)])
-                result = sole(self._client.any_connection().ask(deletion).results)
+                result = only_result(self._client.any_connection().ask(deletion).results)
                 statuses = [result.status, *(match.status for match in result.matches)]
                 status = next((each for each in statuses if each.error), result.status)
                 outcome.note(piece, status.error, status.message)

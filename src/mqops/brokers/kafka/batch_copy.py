@@ -10,7 +10,7 @@ from hashlib import sha256
 from mqops.brokers.kafka.client import KafkaClient, Pool
 from mqops.brokers.kafka.connection import KafkaConnection
 from mqops.brokers.kafka.fetching import FetchedRange, cursors_for, decoding_batch, fetch
-from mqops.brokers.kafka.producer import KafkaProducer, appended
+from mqops.brokers.kafka.producer import KafkaProducer, append_result
 from mqops.brokers.kafka.topic_limits import BATCH_BYTES
 from mqops.brokers.kafka.wire import logs, packing, records
 from mqops.brokers.kafka.write_outcome import WriteOutcome
@@ -64,7 +64,7 @@ def _raw_batches(topic: str, fetched: FetchedRange) -> Iterator[RawBatch]:
             if inside and large and batch.is_dense and batch.is_plain:
                 yield from gathered.drain()
                 span = Span(partition, batch.start, batch.end)
-                yield _raw(span, records.bodies(batch), packing.forward(batch))
+                yield _raw(span, records.bodies(batch), packing.with_new_header(batch))
                 continue
             gathered.add(batch, fetched.start, fetched.end)
             if gathered.size >= BATCH_BYTES // 2:
@@ -159,7 +159,7 @@ class _BatchSender:
         if self._waiting:
             (partition, piece, receive), self._waiting = self._waiting, None
             with self._outcome.attempting(piece):
-                result = appended(receive(), self._topic, partition)
+                result = append_result(receive(), self._topic, partition)
                 self._outcome.note(piece, result.error, result.message)
             self._outcome.raise_if_failed()
 

@@ -135,7 +135,7 @@ class KafkaClient:
     def topic(self, name: str, fresh: bool = False) -> cluster.TopicInfo:
         """A topic's metadata, from the cache unless `fresh`."""
         if fresh or name not in self._topics:
-            info = sole(self.metadata([name]).topics)
+            info = only_result(self.metadata([name]).topics)
             if info.error in (ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.INVALID_TOPIC):
                 raise errors.NotFoundError(
                     f"there is no topic called {name!r}",
@@ -152,8 +152,8 @@ class KafkaClient:
     def configs(
         self, topic: str, connection: KafkaConnection | None = None
     ) -> dict[str, admin.ConfigValue]:
-        request = admin.DescribeConfigs([admin.ConfigsOf(admin.TOPIC_RESOURCE, topic)])
-        result = sole((connection or self.any_connection()).ask(request).results)
+        request = admin.DescribeConfigs([admin.ConfigResource(admin.TOPIC_RESOURCE, topic)])
+        result = only_result((connection or self.any_connection()).ask(request).results)
         require_ok(result.error, f"show the settings of {topic}", result.message)
         return result.configs
 
@@ -246,7 +246,7 @@ class KafkaClient:
             )
 
 
-def sole(results: Iterable[Reply]) -> Reply:
+def only_result(results: Iterable[Reply]) -> Reply:
     """The answer to a request that asked one thing."""
     found = list(results)
     if len(found) != 1:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
-from mqops.brokers.kafka.client import KafkaClient, address_of, sole
+from mqops.brokers.kafka.client import KafkaClient, address_of, only_result
 from mqops.brokers.kafka.connection import KafkaConnection
 from mqops.brokers.kafka.error_codes import COORDINATOR_MOVING, ErrorCode, require_ok
 from mqops.brokers.kafka.wire import admin, codec, groups, shares
@@ -113,7 +113,7 @@ class Coordinators:
 
     def listed(self) -> dict[Address, list[groups.ListedGroup]]:
         """Every broker's groups."""
-        store = sole(self._client.metadata([OFFSETS_TOPIC]).topics)
+        store = only_result(self._client.metadata([OFFSETS_TOPIC]).topics)
         if store.partitions:
             # The groups of a broker that has dropped out would just be missing from the list.
             self._client.topic(OFFSETS_TOPIC, fresh=True)
@@ -150,13 +150,15 @@ class Coordinators:
     def find(self, group: str) -> GroupMembership | None:
         # Asking for a coordinator would make a cluster that has had no group create its store.
         if group not in self._addresses:
-            store = sole(self._client.metadata([OFFSETS_TOPIC]).topics)
+            store = only_result(self._client.metadata([OFFSETS_TOPIC]).topics)
             has_no_store = store.error == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
             if has_no_store and not any(self.listed().values()):
                 return None
         doing = f"describe the group {group}"
         request = groups.DescribeGroups([group])
-        classic = sole(self.ask(group, request, lambda r: [sole(r.results).error]).results)
+        classic = only_result(
+            self.ask(group, request, lambda r: [only_result(r.results).error]).results
+        )
         if classic.error != ErrorCode.GROUP_ID_NOT_FOUND:
             require_ok(classic.error, doing)
         if _is_alive(classic):
@@ -185,8 +187,8 @@ class Coordinators:
         connection = self._connection_for(group)
         if not connection.supports(shares.ShareGroupDescribe.api):
             return {}
-        request = admin.DescribeConfigs([admin.ConfigsOf(admin.GROUP_RESOURCE, group)])
-        return sole(connection.ask(request).results).configs
+        request = admin.DescribeConfigs([admin.ConfigResource(admin.GROUP_RESOURCE, group)])
+        return only_result(connection.ask(request).results).configs
 
     def commits(self, group: str) -> Commits:
         return _commits(group, self.ask(group, groups.OffsetFetch(group), lambda r: [r.error]))

@@ -62,7 +62,7 @@ def to_dead_letter(message: Message) -> DeadLetter:
     return DeadLetter(message, failure.topic, failure.reason)
 
 
-def is_pointer(message: Message) -> bool:
+def is_headers_only(message: Message) -> bool:
     """Whether it is a share group's letter with headers alone, as the broker writes by default."""
     is_empty = message.key is None and message.body is None
     return is_empty and any(name == "__dlq.errors.topic" for name, _ in message.headers)

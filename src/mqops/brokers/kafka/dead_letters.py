@@ -16,7 +16,11 @@ from msgspec import structs
 from mqops.brokers import model
 from mqops.brokers.capabilities import RedriveJob
 from mqops.brokers.kafka.client import KafkaClient
-from mqops.brokers.kafka.dead_letter_headers import failure_headers_of, is_pointer, to_dead_letter
+from mqops.brokers.kafka.dead_letter_headers import (
+    failure_headers_of,
+    is_headers_only,
+    to_dead_letter,
+)
 from mqops.brokers.kafka.log import KafkaLog
 from mqops.brokers.kafka.producer import KafkaProducer
 from mqops.brokers.kafka.purge import KafkaPurger
@@ -103,7 +107,7 @@ class KafkaDeadLetters:
         copy = self.copy_of(target, letter)
         preflight = self._producer.check_message(target, copy)
         failure = failure_headers_of(letter.message)
-        if is_pointer(letter.message):
+        if is_headers_only(letter.message):
             empty = "A share group's letter holds only the offset of its record, not a copy."
             preflight += Preflight((empty,))
         if failure.topic == target.name and copy.partition != failure.partition:

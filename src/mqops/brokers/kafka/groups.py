@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from mqops.brokers.kafka.client import KafkaClient, sole
+from mqops.brokers.kafka.client import KafkaClient, only_result
 from mqops.brokers.kafka.commits import CommittedOffsets
 from mqops.brokers.kafka.coordinators import HIDDEN_GROUPS, Coordinators, GroupMembership
 from mqops.brokers.kafka.error_codes import HAS_MEMBERS, check_right, require_ok
@@ -154,7 +154,7 @@ class KafkaGroups:
                 return
         request = wire.DeleteGroups([name])
         reply = self._coordinators.ask(name, request, lambda each: each.results.values())
-        code = sole(reply.results.values())
+        code = only_result(reply.results.values())
         if code in HAS_MEMBERS:
             raise self._coordinators.require(name).in_use()
         require_ok(code, f"delete the group {name}")

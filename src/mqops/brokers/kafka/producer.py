@@ -17,7 +17,7 @@ from mqops.support.times import now_millis
 _REQUEST_BYTES = 8 << 20
 
 
-def appended(reply: logs.ProduceReply, topic: str, partition: int) -> logs.Appended:
+def append_result(reply: logs.ProduceReply, topic: str, partition: int) -> logs.Appended:
     """One partition's result in a reply. A missing one counts as an unknown error."""
     missing = logs.Appended(ErrorCode.UNKNOWN_SERVER_ERROR, -1, -1, -1, None, None)
     return reply.topics.get(topic, {}).get(partition, missing)
@@ -77,7 +77,7 @@ class KafkaProducer:
                 with outcome.attempting(*pieces.values()):
                     reply = self._client.connection_to(address).ask(request)
                     for partition, (count, _) in turn.items():
-                        result = appended(reply, topic.name, partition)
+                        result = append_result(reply, topic.name, partition)
                         outcome.note(pieces[partition], result.error, result.message)
                         stored[partition] += range(result.offset, result.offset + count)
         for partition, unsent in batches.items():

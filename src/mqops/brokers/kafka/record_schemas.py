@@ -66,7 +66,7 @@ class RecordSchemas:
             stored = self._api.call(subjects.RegisteredSchema, doing, "GET", *path)
         home = stored.subject or ""
         if stored.references and not home:
-            places = subjects.places_of(self._api, number, query | subjects.WITH_DELETED)
+            places = subjects.registrations_of(self._api, number, query | subjects.WITH_DELETED)
             home = places[0].subject if places else ""
         schema = replace(stored.as_schema(""), id=number)
         return schema, self._imports(schema, subjects.context_of(home))

@@ -75,7 +75,7 @@ def stored_version(
         raise not_found(subject, version) from None
 
 
-def places_of(
+def registrations_of(
     api: RegistryApi, number: int, query: Mapping[str, str | None]
 ) -> list[SubjectVersion]:
     """Where a schema id is registered, as far as we may see."""

@@ -161,8 +161,8 @@ class KafkaSchemas:
         context = {"subject": subjects.context_of(subject) or None}
         users = []
         for number in numbers:
-            places = subjects.places_of(self.api, number, {**context, **query})
-            live = subjects.places_of(self.api, number, context) if permanent else places
+            places = subjects.registrations_of(self.api, number, {**context, **query})
+            live = subjects.registrations_of(self.api, number, context) if permanent else places
             users += [
                 f"{each.subject} version {each.version}{' (soft-deleted)' * (each not in live)}"
                 for each in places

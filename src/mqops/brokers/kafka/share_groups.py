@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from mqops.brokers import model
 from mqops.brokers.kafka import offsets
-from mqops.brokers.kafka.client import KafkaClient, sole
+from mqops.brokers.kafka.client import KafkaClient, only_result
 from mqops.brokers.kafka.commits import crossed_span
 from mqops.brokers.kafka.coordinators import Coordinators
 from mqops.brokers.kafka.error_codes import COORDINATOR_MOVING, ErrorCode, require_ok
@@ -47,7 +47,7 @@ class ShareGroups:
 
     def positions(self, group: str) -> Positions:
         request = wire.DescribeShareOffsets({group: None})
-        found = sole(self._coordinators.ask(group, request, _codes_in).results)
+        found = only_result(self._coordinators.ask(group, request, _codes_in).results)
         doing = f"show the positions of the share group {group}"
         require_ok(found.error, doing, found.message)
         positions: Positions = {}
@@ -89,7 +89,7 @@ class ShareGroups:
         for address in list(self._client.brokers.values()):
             connection = self._client.connection_to(address)
             if connection.supports(request.api):
-                state = sole(sole(connection.ask(request).topics.values()))
+                state = only_result(only_result(connection.ask(request).topics.values()))
                 if state.error not in COORDINATOR_MOVING:
                     return None if state.error or state.start < 0 else state
         return None
@@ -169,14 +169,14 @@ class ShareGroups:
     def forget(self, group: str, topic: Topic) -> None:
         request = wire.DeleteShareOffsets(group, [wire.ShareTopicName(topic.name)])
         reply = self._coordinators.ask(group, request, lambda each: [each.error])
-        result = reply if reply.error else sole(reply.topics)
+        result = reply if reply.error else only_result(reply.topics)
         outcome = WriteOutcome(f"remove the positions of the share group {group} on {topic.name}")
         outcome.note(f"the positions on {topic.name}", result.error, result.message)
         outcome.raise_if_failed()
 
 
 def _codes_in(reply: Results[list[wire.SharePositions]]) -> list[int]:
-    group = sole(reply.results)
+    group = only_result(reply.results)
     return [group.error, *(each.error for topic in group.topics for each in topic.partitions)]
 
 

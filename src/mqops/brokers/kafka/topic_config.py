@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from math import inf
 
-from mqops.brokers.kafka.client import KafkaClient, sole
+from mqops.brokers.kafka.client import KafkaClient, only_result
 from mqops.brokers.kafka.connection import KafkaConnection
 from mqops.brokers.kafka.error_codes import as_preflight, require_ok
 from mqops.brokers.kafka.features import TABLE
@@ -121,7 +121,9 @@ class KafkaTopicConfig:
         wanted = {name: admin.ConfigChange(value is None, value) for name, value in changes.items()}
         resource = admin.ConfigChanges(admin.TOPIC_RESOURCE, topic.name, wanted)
         request = admin.IncrementalAlterConfigs([resource], validate_only)
-        return sole(self._client.ask_controller(request, lambda r: sole(r.results).error).results)
+        return only_result(
+            self._client.ask_controller(request, lambda r: only_result(r.results).error).results
+        )
 
 
 def _policies(values: Values) -> set[str]:

@@ -3,7 +3,7 @@
 import re
 
 from mqops.brokers.kafka import offsets
-from mqops.brokers.kafka.client import NO_TOPIC_ID, KafkaClient, sole
+from mqops.brokers.kafka.client import NO_TOPIC_ID, KafkaClient, only_result
 from mqops.brokers.kafka.connection import KafkaConnection
 from mqops.brokers.kafka.error_codes import ErrorCode, as_preflight, refusal, require_ok
 from mqops.brokers.kafka.wire import admin, cluster
@@ -91,7 +91,7 @@ class KafkaTopics:
         self._await_partitions(topic.name, total)
 
     def _grow(self, topic: Topic, total: int, validate_only: bool) -> admin.ErrorStatus:
-        growth = {topic.name: admin.Growth(total)}
+        growth = {topic.name: admin.NewPartitions(total)}
         request = admin.CreatePartitions(growth, self._client.timeout_millis, validate_only)
         return self._ask_controller(request)
 
@@ -108,20 +108,24 @@ class KafkaTopics:
         setting = "delete.topic.enable"
         node = self._client.topic(topic.name).partitions[0].leader
         (address,) = self._client.leaders(topic.name, [0])
-        resource = admin.ConfigsOf(admin.BROKER_RESOURCE, str(node), [setting])
+        resource = admin.ConfigResource(admin.BROKER_RESOURCE, str(node), [setting])
         request = admin.DescribeConfigs([resource])
-        found = sole(self._client.connection_to(address).ask(request).results).configs.get(setting)
+        found = only_result(self._client.connection_to(address).ask(request).results).configs.get(
+            setting
+        )
         if found is None or found.value != "false":
             return Preflight()
         return Preflight(warnings=(f"Broker {node} has {setting}=false, so expect a refusal.",))
 
     def delete_topic(self, topic: Topic) -> None:
         request = admin.DeleteTopics([topic.name], self._client.timeout_millis)
-        reply = self._client.ask_controller(request, lambda reply: sole(reply.results.values()))
-        require_ok(sole(reply.results.values()), f"delete the topic {topic.name}")
+        reply = self._client.ask_controller(
+            request, lambda reply: only_result(reply.results.values())
+        )
+        require_ok(only_result(reply.results.values()), f"delete the topic {topic.name}")
 
         def is_gone(connection: KafkaConnection) -> bool:
-            info = sole(self._client.metadata([topic.name], connection).topics)
+            info = only_result(self._client.metadata([topic.name], connection).topics)
             if info.error:
                 return info.error == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
             return topic.incarnation is not None and _incarnation(info) != topic.incarnation
@@ -131,12 +135,14 @@ class KafkaTopics:
     def _ask_controller(
         self, request: admin.CreateTopics | admin.CreatePartitions
     ) -> admin.ErrorStatus:
-        reply = self._client.ask_controller(request, lambda each: sole(each.results.values()).error)
-        return sole(reply.results.values())
+        reply = self._client.ask_controller(
+            request, lambda each: only_result(each.results.values()).error
+        )
+        return only_result(reply.results.values())
 
     def _await_partitions(self, name: str, total: int) -> None:
         def has_them(connection: KafkaConnection) -> bool:
-            info = sole(self._client.metadata([name], connection).topics)
+            info = only_result(self._client.metadata([name], connection).topics)
             # The right to create a topic does not bring the right to see it.
             hidden = info.error == ErrorCode.TOPIC_AUTHORIZATION_FAILED
             return hidden or (not info.error and len(info.partitions) >= total)

@@ -1,4 +1,4 @@
-"""Dead letters, which JetStream does not have as such.
+"""Lists, reads and redrives dead letters, which JetStream does not have as such.
 
 A stream that captures the server's advisories of exhausted and terminated deliveries stands for a
 DLQ. An advisory only points at its message, which is fetched from the stream that it names. In any

@@ -59,7 +59,7 @@ _ERROR_FIELDS: dict[int, tuple[int, int]] = {
 }
 
 
-class Command(NamedTuple):
+class PulsarCommand(NamedTuple):
     """A decoded frame. `content` is what follows the command: a message, or nothing."""
 
     kind: int
@@ -84,7 +84,7 @@ class LookupResult(NamedTuple):
     through_proxy: bool
 
 
-def sized(data: bytes) -> bytes:
+def length_prefixed(data: bytes) -> bytes:
     return len(data).to_bytes(4) + data
 
 
@@ -96,14 +96,14 @@ def split_sized(data: bytes, at: int = 0) -> tuple[bytes, int]:
     return data[at + 4 : end], end
 
 
-def decode(frame: bytes) -> Command:
+def decode(frame: bytes) -> PulsarCommand:
     head, end = split_sized(frame)
     base = ProtoFields(head)
     kind = base.number(1)
-    return Command(kind, base.nested(kind), frame[end:])
+    return PulsarCommand(kind, base.nested(kind), frame[end:])
 
 
-def decode_message(command: Command) -> tuple[int, ProtoFields, bytes]:
+def decode_message(command: PulsarCommand) -> tuple[int, ProtoFields, bytes]:
     """The offset, metadata and payload of a MESSAGE."""
     content, at = command.content, 0
     offset = message_offset(command.fields.nested(2))
@@ -123,13 +123,13 @@ def message_offset(message_id: ProtoFields) -> int:
     return positions.pack(ledger, entry) if min(ledger, entry) >= 0 else -1
 
 
-def route(reply: ProtoFields) -> LookupResult:
+def decode_lookup(reply: ProtoFields) -> LookupResult:
     flags = reply.number(3) == 0, bool(reply.number(5)), bool(reply.number(8))
     return LookupResult(reply.text(1), reply.text(2), *flags)
 
 
 def _frame(kind: CommandType, body: bytes) -> bytes:
-    return sized(encode({1: kind, kind: body}))
+    return length_prefixed(encode({1: kind, kind: body}))
 
 
 def _message_id(offset: int) -> bytes:
@@ -196,7 +196,7 @@ def producer(topic: str, schema: bytes | None, request: int) -> bytes:
 
 
 def send(sequence: int, metadata: bytes, payload: bytes, is_chunk: bool) -> bytes:
-    content = sized(metadata) + payload
+    content = length_prefixed(metadata) + payload
     checksum = int(google_crc32c.value(content)).to_bytes(4)
     command = _frame(CommandType.SEND, encode({1: _ID, 2: sequence, 7: is_chunk}))
     return command + _CHECKSUM_MAGIC + checksum + content

@@ -13,7 +13,7 @@ from functools import partial
 
 from mqops.brokers.framed import FramedSocket, HangUpError
 from mqops.brokers.pulsar import commands
-from mqops.brokers.pulsar.commands import Command, CommandType
+from mqops.brokers.pulsar.commands import CommandType, PulsarCommand
 from mqops.brokers.pulsar.endpoints import ServiceUrl
 from mqops.brokers.pulsar.protobuf import ProtoFields
 from mqops.support import errors
@@ -67,7 +67,7 @@ class PulsarConnection:
         self.send([build(next(self._requests))])
         return self.expect(reply, doing).fields
 
-    def expect(self, kind: CommandType, doing: str, deadline: float | None = None) -> Command:
+    def expect(self, kind: CommandType, doing: str, deadline: float | None = None) -> PulsarCommand:
         """The next command of that kind. Others, such as messages sent ahead, are dropped."""
         deadline = deadline or self._peer.deadline()
         while True:
@@ -174,7 +174,7 @@ class PulsarConnectionPool:
             with self.lease(target) as conn:
                 ask = partial(commands.lookup, topic, authoritative)
                 reply = conn.call(ask, CommandType.LOOKUP_RESPONSE, f"look up {topic}")
-            route = commands.route(reply)
+            route = commands.decode_lookup(reply)
             url = route.tls_url if self._service.secure else route.plain_url
             if route.through_proxy:
                 target = self._first_reachable, str(parse_address(url or route.plain_url, 6650))

@@ -12,7 +12,7 @@ from functools import partial
 
 from mqops.brokers.framed import HangUpError
 from mqops.brokers.pulsar import commands, connection, positions
-from mqops.brokers.pulsar.commands import Command, CommandType
+from mqops.brokers.pulsar.commands import CommandType, PulsarCommand
 from mqops.brokers.pulsar.connection import PulsarConnection, PulsarConnectionPool
 from mqops.brokers.pulsar.entries import Entry
 from mqops.brokers.pulsar.names import TopicName
@@ -130,7 +130,7 @@ class EntryReader:
             _unsubscribe(conn, name)
 
 
-def _next_message(conn: PulsarConnection, name: TopicName, deadline: float | None) -> Command:
+def _next_message(conn: PulsarConnection, name: TopicName, deadline: float | None) -> PulsarCommand:
     try:
         return conn.expect(CommandType.MESSAGE, f"read {name}", deadline)
     except HangUpError:

@@ -72,7 +72,7 @@ class QueenReply:
             ) from None
 
 
-def route(*segments: str) -> str:
+def api_path(*segments: str) -> str:
     return "/api/v1/" + "/".join(map(http.segment, segments))
 
 
@@ -112,7 +112,7 @@ class QueenClient:
         if not self.release.has_fetch:
             return False
         try:
-            self.send("POST", route("fetch"), {"entries": []}, resend=True)
+            self.send("POST", api_path("fetch"), {"entries": []}, resend=True)
         except (errors.NotSupportedError, NotFoundError, errors.UsageError):
             return False
         return True

@@ -14,7 +14,7 @@ from typing import TypeAlias
 import msgspec
 
 from mqops.brokers.queen import payloads, queues
-from mqops.brokers.queen.client import QueenClient, QueenReply, Verdict, route
+from mqops.brokers.queen.client import QueenClient, QueenReply, Verdict, api_path
 from mqops.brokers.queen.messages import next_page_size, queue_of
 from mqops.support.errors import BackendError, MqopsError, NotFoundError
 from mqops.support.partial_writes import PartialWrite, counted
@@ -100,7 +100,7 @@ def listed(
     skip, limit, fruitless = 0, min(page_size or _FIRST_PAGE, _LARGEST_PAGE), 0
     while True:
         query = {"queue": queue, "consumerGroup": group, "limit": limit, "offset": skip}
-        reply = client.get(route("dlq"), query)
+        reply = client.get(api_path("dlq"), query)
         if reply.body.strip() == b"null":
             raise UnlistableError
         page, known = reply.parse(_Page), len(seen)
@@ -126,7 +126,7 @@ def listed(
             limit = min(_LARGEST_PAGE, next_page_size(len(page.messages), len(reply.body)))
 
 
-def removal(
+def select_removable(
     selected: Iterable[DeadLetterRow], everything: Iterable[DeadLetterRow]
 ) -> DeadLetterSelection:
     chosen = defaultdict(list)
@@ -146,7 +146,7 @@ def no_dead_letter(address: Address) -> NotFoundError:
 
 def delete(client: QueenClient, address: Address) -> None:
     missing = no_dead_letter(address)
-    reply = client.send("DELETE", route("messages", *address), missing=missing)
+    reply = client.send("DELETE", api_path("messages", *address), missing=missing)
     if not reply.parse(Verdict).success:
         raise missing
 
@@ -172,7 +172,9 @@ def at_address(client: QueenClient, address: Address) -> list[DeadLetterRow]:
 
 def replay(client: QueenClient, row: DeadLetterRow, *, by_id: bool) -> QueenReply:
     """Asks the broker to move a dead letter itself. Sent once; a 500 holds a verdict too."""
-    path = route("dlq", row.id, "replay") if by_id else route("messages", *row.address, "retry")
+    path = (
+        api_path("dlq", row.id, "replay") if by_id else api_path("messages", *row.address, "retry")
+    )
     return client.send("POST", path, missing=no_dead_letter(row.address), accept=(500,))
 
 

@@ -13,7 +13,7 @@ from typing import Literal
 
 import msgspec
 
-from mqops.brokers.queen.client import QueenClient, Query, Verdict, route
+from mqops.brokers.queen.client import QueenClient, Query, Verdict, api_path
 from mqops.support.errors import BackendError, NotSupportedError
 from mqops.support.times import format_instant
 
@@ -108,7 +108,7 @@ def transaction_ids() -> Iterator[str]:
 
 def push(client: QueenClient, items: Sequence[PushItem], *, resend: bool = True) -> PushResult:
     """Pushes messages. Each has its id, so the broker drops what a resend repeats."""
-    reply = client.send("POST", route("push"), {"items": items}, resend=resend)
+    reply = client.send("POST", api_path("push"), {"items": items}, resend=resend)
     verdicts = reply.parse(list[_PushVerdict])
     if len(verdicts) != len(items):
         raise BackendError(f"the broker gave {len(verdicts)} verdicts for {len(items)} messages")
@@ -117,10 +117,10 @@ def push(client: QueenClient, items: Sequence[PushItem], *, resend: bool = True)
 
 def pop(client: QueenClient, source: PopSource, batch: int, wait: float) -> PopResult:
     """Lease up to `batch` messages, waiting up to `wait` seconds for the first."""
-    path, since = route("pop"), source.since
+    path, since = api_path("pop"), source.since
     if source.queue is not None:
         partition = () if source.partition is None else ("partition", source.partition)
-        path = route("pop", "queue", source.queue, *partition)
+        path = api_path("pop", "queue", source.queue, *partition)
     query: Query = {
         "namespace": source.namespace,
         "task": source.task,
@@ -153,7 +153,7 @@ def acknowledge(client: QueenClient, group: str | None, acks: Sequence[AckItem])
     body: dict[str, object] = {"acknowledgments": acks}
     if group:
         body["consumerGroup"] = group
-    verdicts = client.send("POST", route("ack", "batch"), body).parse(list[Verdict])
+    verdicts = client.send("POST", api_path("ack", "batch"), body).parse(list[Verdict])
     if len(verdicts) != len(acks):
         raise BackendError(f"the broker gave {len(verdicts)} verdicts for {len(acks)} acks")
     return verdicts
@@ -168,7 +168,7 @@ def release(client: QueenClient, group: str | None, messages: Sequence[PoppedMes
 
 def commit(client: QueenClient, operations: Sequence[object], leases: Sequence[str]) -> None:
     body = {"operations": operations, "requiredLeases": leases}
-    verdict = client.send("POST", route("transaction"), body).parse(_Outcome)
+    verdict = client.send("POST", api_path("transaction"), body).parse(_Outcome)
     if not verdict.success:
         raise BackendError(
             f"transaction rolled back ({verdict.reason or 'no reason given'})", cause=verdict.error
@@ -177,7 +177,7 @@ def commit(client: QueenClient, operations: Sequence[object], leases: Sequence[s
 
 def extend_lease(client: QueenClient, lease_id: str, seconds: int = 60) -> str:
     """Extends a lease, and returns the new expiry, which is never earlier than the old one."""
-    path = route("lease", lease_id, "extend")
+    path = api_path("lease", lease_id, "extend")
     verdict = client.send("POST", path, {"seconds": seconds}, resend=True).parse(_Outcome)
     if not verdict.success or verdict.new_expires_at is None:
         raise BackendError(

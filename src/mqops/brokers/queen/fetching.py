@@ -7,7 +7,7 @@ from datetime import datetime
 
 import msgspec
 
-from mqops.brokers.queen.client import QueenClient, route
+from mqops.brokers.queen.client import QueenClient, api_path
 from mqops.brokers.queen.messages import TICK, BatchPosition, ListedMessage, WindowReader
 from mqops.brokers.queen.queues import no_queue
 from mqops.support.errors import BackendError
@@ -82,7 +82,7 @@ class FetchReader(WindowReader):
         """Fetches up to `size` bytes from an offset, but at least one record."""
         asked = {"queue": self.queue, "partition": self.partition}
         body = {"entries": [asked | {"offset": offset, "maxBytes": size}]}
-        reply = self.client.send("POST", route("fetch"), body, resend=True)
+        reply = self.client.send("POST", api_path("fetch"), body, resend=True)
         (entry,) = reply.parse(_Fetched).entries
         if entry.error == "UNKNOWN_TOPIC_OR_PARTITION":
             raise no_queue(self.queue)

@@ -11,7 +11,7 @@ from datetime import datetime
 import msgspec
 
 from mqops.brokers.queen import delivery, maintenance, queues
-from mqops.brokers.queen.client import QueenClient, QueenReply, Verdict, route
+from mqops.brokers.queen.client import QueenClient, QueenReply, Verdict, api_path
 from mqops.support.errors import AuthError, BackendError, NotFoundError
 from mqops.support.times import EPOCH, format_instant
 
@@ -67,7 +67,7 @@ def no_group(name: str, queue: str | None = None) -> NotFoundError:
 
 
 def listing(client: QueenClient) -> QueenReply:
-    return client.get(route("consumer-groups"))
+    return client.get(api_path("consumer-groups"))
 
 
 def memberships(client: QueenClient) -> list[GroupOnQueue]:
@@ -88,7 +88,7 @@ def description(client: QueenClient, group: str) -> QueenReply:
         raise BackendError(
             "the broker cannot describe a group named 'lagging': another route has that path"
         )
-    return client.get(route("consumer-groups", group), missing=no_group(group))
+    return client.get(api_path("consumer-groups", group), missing=no_group(group))
 
 
 def cursors(client: QueenClient, group: str) -> dict[str, dict[str, PartitionCursor]]:
@@ -105,7 +105,7 @@ def seek(
 ) -> str | None:
     """Move to the first batch stored at or after `to` (None: the end). Returns any warning."""
     scope = () if partition is None else ("partitions", partition)
-    path = route("consumer-groups", group, "queues", queue, *scope, "seek")
+    path = api_path("consumer-groups", group, "queues", queue, *scope, "seek")
     body = {"toEnd": True} if to is None else {"timestamp": format_instant(to)}
     outcome = client.send("POST", path, body).parse(Verdict)
     if not outcome.success:
@@ -139,12 +139,12 @@ def subscribe(
 def lagging(client: QueenClient, seconds: int) -> QueenReply:
     """The partitions on which a group is more than `seconds` behind."""
     query = {"minLagSeconds": seconds, "limit": MOST_LAGGING}
-    return client.get(route("consumer-groups", "lagging"), query)
+    return client.get(api_path("consumer-groups", "lagging"), query)
 
 
 def delete(client: QueenClient, group: str, queue: str | None, *, metadata: bool) -> None:
     scope = () if queue is None else ("queues", queue)
-    path = route("consumer-groups", group, *scope)
+    path = api_path("consumer-groups", group, *scope)
     outcome = client.send("DELETE", path, query={"deleteMetadata": metadata}).parse(Verdict)
     if not outcome.success:
         raise BackendError(f"the broker did not delete group {group!r}", cause=outcome.error)

@@ -1,6 +1,6 @@
 """The broker's two switches: spool pushes to disk, and answer pops with nothing."""
 
-from mqops.brokers.queen.client import QueenClient, QueenReply, route
+from mqops.brokers.queen.client import QueenClient, QueenReply, api_path
 from mqops.support.errors import AuthError, BackendError, NotSupportedError, UsageError
 
 
@@ -38,7 +38,7 @@ def refuse_while_spooling(client: QueenClient) -> None:
 def _path(client: QueenClient, pop: bool) -> str:
     if not client.release.has_maintenance:
         raise NotSupportedError(f"Queen {client.release.label} has no maintenance modes")
-    return route("system", "maintenance", *(["pop"] if pop else []))
+    return api_path("system", "maintenance", *(["pop"] if pop else []))
 
 
 def _switch(reply: QueenReply, pop: bool) -> bool:

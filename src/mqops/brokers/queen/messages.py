@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from mqops.brokers.queen.client import QueenClient, QueenReply, Query, route
+from mqops.brokers.queen.client import QueenClient, QueenReply, Query, api_path
 from mqops.support.errors import BackendError, NotFoundError
 from mqops.support.times import EPOCH, format_instant
 
@@ -77,12 +77,12 @@ def next_page_size(rows: int, size: int) -> int:
 
 
 def listing(client: QueenClient, query: Query) -> QueenReply:
-    return client.get(route("messages"), query)
+    return client.get(api_path("messages"), query)
 
 
 def description(client: QueenClient, partition_id: str, transaction_id: str) -> QueenReply:
     missing = NotFoundError(f"no message {transaction_id!r} is stored in partition {partition_id}")
-    return client.get(route("messages", partition_id, transaction_id), missing=missing)
+    return client.get(api_path("messages", partition_id, transaction_id), missing=missing)
 
 
 def is_consumed(client: QueenClient, message: ListedMessage, group: str) -> bool:
@@ -112,7 +112,7 @@ def stored_since(client: QueenClient, queue: str, since: datetime) -> int | None
     if not client.release.counts_by_time:
         return None
     query = {"queue": queue, "from": format_instant(since), "interval": "day"}
-    histogram = client.get(route("status", "analytics"), query).parse(_Histogram)
+    histogram = client.get(api_path("status", "analytics"), query).parse(_Histogram)
     return sum(bucket.messages for bucket in histogram.data_points)
 
 

@@ -55,7 +55,7 @@ def with_defaults(options: Options) -> Options:
     return {**DEFAULTS, **{name: value for name, value in options.items() if value is not None}}
 
 
-def spelled(value: object) -> str:
+def value_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

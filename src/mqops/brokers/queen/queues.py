@@ -6,7 +6,7 @@ from datetime import datetime
 
 import msgspec
 
-from mqops.brokers.queen.client import QueenClient, QueenReply, route
+from mqops.brokers.queen.client import QueenClient, QueenReply, api_path
 from mqops.brokers.queen.options import DEFAULTS, OTHER_DEFAULTS, Options
 from mqops.support.errors import BackendError, NotFoundError
 
@@ -114,15 +114,15 @@ def no_queue(name: str) -> NotFoundError:
 
 
 def listing(client: QueenClient) -> QueenReply:
-    return client.get(route("resources", "queues"))
+    return client.get(api_path("resources", "queues"))
 
 
-def every(client: QueenClient) -> list[ListedQueue]:
+def list_all(client: QueenClient) -> list[ListedQueue]:
     return listing(client).parse(_Listing).queues
 
 
 def description(client: QueenClient, name: str) -> QueenReply:
-    return client.get(route("resources", "queues", name), missing=no_queue(name))
+    return client.get(api_path("resources", "queues", name), missing=no_queue(name))
 
 
 def describe(client: QueenClient, name: str) -> QueueDescription:
@@ -137,12 +137,12 @@ def find(client: QueenClient, name: str) -> QueueDescription | None:
 
 
 def status(client: QueenClient, name: str) -> QueenReply:
-    path = route("status", "queues", name)
+    path = api_path("status", "queues", name)
     return client.get(path, {"includePartitions": True}, missing=no_queue(name))
 
 
 def depth(client: QueenClient, name: str, group: str | None) -> QueenReply:
-    path = route("resources", "queues", name, "depth")
+    path = api_path("resources", "queues", name, "depth")
     return client.get(path, {"group": group}, missing=no_queue(name))
 
 
@@ -172,13 +172,13 @@ def configure(
     """Creates the queue if need be. Unless the release merges, every call is a replacement."""
     labels = {"namespace": namespace, "task": task, "mode": "replace" if replace else None}
     body = {"queue": name, "options": options, **{k: v for k, v in labels.items() if v}}
-    reply = client.send("POST", route("configure"), body, resend=True)
+    reply = client.send("POST", api_path("configure"), body, resend=True)
     if not reply.parse(_Outcome).configured:
         raise BackendError(f"the broker did not configure queue {name!r}")
     return reply
 
 
 def delete(client: QueenClient, name: str) -> None:
-    reply = client.send("DELETE", route("resources", "queues", name), missing=no_queue(name))
+    reply = client.send("DELETE", api_path("resources", "queues", name), missing=no_queue(name))
     if not reply.parse(_Outcome).deleted:
         raise no_queue(name)

@@ -19,7 +19,7 @@ from mqops.brokers.rabbitmq.capacity import RabbitCapacity
 from mqops.brokers.rabbitmq.connection import RabbitConnection, RabbitDelivery
 from mqops.brokers.rabbitmq.counting import QueueCounter
 from mqops.brokers.rabbitmq.management import ManagementApi
-from mqops.brokers.rabbitmq.producer import RabbitProducer, not_taken
+from mqops.brokers.rabbitmq.producer import RabbitProducer, rejection_error
 from mqops.brokers.rabbitmq.properties import PREFIX, RawProperties, message_of
 from mqops.brokers.rabbitmq.routing import sources_by_dlq
 from mqops.brokers.rabbitmq.streams import RabbitStreams
@@ -137,7 +137,7 @@ class RabbitDeadLetters:
         copies = [self._producer.sendable(held.properties, held.delivery.body) for held in letters]
         taken = self._producer.publish(channel, target, copies)
         if not taken:
-            raise not_taken(target)
+            raise rejection_error(target)
         if taken < len(copies):
             raise PartialFailureError(
                 f"{target.name} took only {taken:,} of {plural(len(copies), 'message')}",

@@ -61,7 +61,7 @@ class RabbitProducer:
                     raise
                 tally.sent = tally.stored = tally.stored + taken
                 if taken < len(run):
-                    raise not_taken(topic)
+                    raise rejection_error(topic)
         return [ProduceReceipt(0, None)] * len(messages)
 
     def publish(self, channel: RabbitConnection, topic: Topic, messages: list[RawMessage]) -> int:
@@ -79,7 +79,7 @@ class RabbitProducer:
         return self.sendable(RawProperties.of_message(message), message.body or b"")
 
 
-def not_taken(topic: Topic) -> BackendError:
+def rejection_error(topic: Topic) -> BackendError:
     return BackendError(
         f"the queue {topic.name} did not take the message",
         cause="it is full, or it no longer exists",

@@ -16,7 +16,7 @@ from mqops.brokers.rocketmq.lag import LagReader
 from mqops.brokers.rocketmq.log import RocketMqLog
 from mqops.brokers.rocketmq.offsets import GroupOffsets
 from mqops.brokers.rocketmq.producer import RocketMqProducer
-from mqops.brokers.rocketmq.queues import QueueCatalog
+from mqops.brokers.rocketmq.queues import MessageQueueFinder
 from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode
 from mqops.brokers.rocketmq.retries import RetryCounter
 from mqops.brokers.rocketmq.topics import RocketMqTopics
@@ -45,7 +45,7 @@ class RocketMqBackend(Backend):
                 suggestion=f"Leave --namespace out, and write {connection.namespace}%NAME.",
             )
         self._client = RemotingClient(connection, self.warn)
-        queues = QueueCatalog(self._client)
+        queues = MessageQueueFinder(self._client)
         offsets, producer, log = GroupOffsets(queues), RocketMqProducer(queues), RocketMqLog(queues)
         topics, held_back = RocketMqTopics(queues, offsets), HeldBackMessages(queues, offsets, log)
         retries = RetryCounter(queues, offsets, log, held_back)

@@ -6,7 +6,7 @@ from mqops.brokers.model import Count, Message, Preflight, Span, StoredTotal, To
 from mqops.brokers.rocketmq import encoding
 from mqops.brokers.rocketmq.held_back import HeldBackMessages
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.queues import MAX_QUEUES, MessageQueue, QueueCatalog
+from mqops.brokers.rocketmq.queues import MAX_QUEUES, MessageQueue, MessageQueueFinder
 from mqops.support.times import now_millis
 
 # Queues above a topic's count are looked at until this many in a row were never written to.
@@ -16,7 +16,7 @@ _EMPTY_RUN = 16
 class RocketMqBackups:
     """Counts what a topic holds that no read gives, and finds what a restore would refuse."""
 
-    def __init__(self, queues: QueueCatalog, held_back: HeldBackMessages) -> None:
+    def __init__(self, queues: MessageQueueFinder, held_back: HeldBackMessages) -> None:
         self._queues = queues
         self._held_back = held_back
 

@@ -19,7 +19,7 @@ from mqops.brokers.rocketmq.log import RocketMqLog
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import GroupOffsets
 from mqops.brokers.rocketmq.producer import RocketMqProducer
-from mqops.brokers.rocketmq.queues import MessageQueue, QueueCatalog, is_legal, queues_in
+from mqops.brokers.rocketmq.queues import MessageQueue, MessageQueueFinder, is_legal, queues_in
 from mqops.brokers.rocketmq.records import DLQ_PREFIX, RETRY_PREFIX
 from mqops.brokers.rocketmq.topics import RocketMqTopics
 from mqops.brokers.steps import in_batches, reading_back
@@ -36,7 +36,7 @@ _COUNTED = 20_000
 class RocketMqDeadLetters:
     selective = False
 
-    _queues: QueueCatalog
+    _queues: MessageQueueFinder
     _topics: RocketMqTopics
     _log: RocketMqLog
     _offsets: GroupOffsets

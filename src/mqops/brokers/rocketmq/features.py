@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from mqops.brokers.features import Affects, Feature, FeaturesInUse, FeatureTable, feature_rows
 from mqops.brokers.rocketmq.offsets import GroupOffsets
-from mqops.brokers.rocketmq.queues import QueueCatalog
+from mqops.brokers.rocketmq.queues import MessageQueueFinder
 
 _NO_MASTER = "a master that is down"
 _COPYING, _COUNTING, _EVERYTHING = Affects.COPYING, Affects.COUNTING, Affects.EVERYTHING
@@ -61,7 +61,7 @@ def _set_fields(fields: Mapping[str, object]) -> Iterator[str]:
 class RocketMqFeatures:
     features = TABLE
 
-    def __init__(self, queues: QueueCatalog, offsets: GroupOffsets) -> None:
+    def __init__(self, queues: MessageQueueFinder, offsets: GroupOffsets) -> None:
         self._queues = queues
         self._offsets = offsets
 

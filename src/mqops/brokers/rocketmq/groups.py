@@ -13,7 +13,7 @@ from mqops.brokers.model import Count, Group, Preflight, Seek, SeekEffect, Topic
 from mqops.brokers.rocketmq.lag import LagReader, clamp, count
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import GroupConfig, GroupOffsets
-from mqops.brokers.rocketmq.queues import MessageQueue, QueueCatalog, is_legal
+from mqops.brokers.rocketmq.queues import MessageQueue, MessageQueueFinder, is_legal
 from mqops.brokers.rocketmq.records import RETRY_PREFIX
 from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode
 from mqops.brokers.steps import run_steps
@@ -35,7 +35,7 @@ _RetryOffsets = dict[str, dict[str, dict[str, int]]]
 class RocketMqGroups:
     groups_belong_to_topics = False
 
-    def __init__(self, queues: QueueCatalog, offsets: GroupOffsets, lag: LagReader) -> None:
+    def __init__(self, queues: MessageQueueFinder, offsets: GroupOffsets, lag: LagReader) -> None:
         self._queues = queues
         self._client = queues.client
         self._offsets = offsets

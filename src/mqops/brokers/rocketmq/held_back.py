@@ -19,7 +19,7 @@ from mqops.brokers.rocketmq import records
 from mqops.brokers.rocketmq.log import RocketMqLog
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import GroupOffsets
-from mqops.brokers.rocketmq.queues import MessageQueue, QueueCatalog
+from mqops.brokers.rocketmq.queues import MessageQueue, MessageQueueFinder
 from mqops.brokers.rocketmq.records import LogRecord
 from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode, ResponseCode
 from mqops.support.errors import AuthError
@@ -100,7 +100,7 @@ class _TimerMetrics(Struct, rename="camel"):
 class HeldBackMessages:
     """Counts delayed, uncommitted and popped messages in a broker's system topics."""
 
-    def __init__(self, queues: QueueCatalog, offsets: GroupOffsets, log: RocketMqLog) -> None:
+    def __init__(self, queues: MessageQueueFinder, offsets: GroupOffsets, log: RocketMqLog) -> None:
         self._queues = queues
         self._client = queues.client
         self._offsets = offsets

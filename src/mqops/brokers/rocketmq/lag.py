@@ -10,7 +10,7 @@ from mqops.brokers.model import Accuracy, Count, Partition, PartitionProgress, S
 from mqops.brokers.rocketmq.log import RocketMqLog
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import GroupConfig, GroupOffsets, QueuePosition
-from mqops.brokers.rocketmq.queues import MessageQueue, QueueCatalog
+from mqops.brokers.rocketmq.queues import MessageQueue, MessageQueueFinder
 from mqops.brokers.rocketmq.records import RETRY_PREFIX
 from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode, ResponseCode
 from mqops.brokers.rocketmq.retries import RetryBacklog, RetryCounter
@@ -59,7 +59,7 @@ def count(messages: int, accuracy: Accuracy) -> Count:
 class LagReader:
     """Works out a group's lag, and whether the broker's offsets matter to it."""
 
-    _queues: QueueCatalog
+    _queues: MessageQueueFinder
     _offsets: GroupOffsets
     _log: RocketMqLog
     _retries: RetryCounter

@@ -15,7 +15,7 @@ from mqops.brokers.framed import MalformedError
 from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
 from mqops.brokers.rocketmq import records
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.queues import MessageQueue, QueueCatalog
+from mqops.brokers.rocketmq.queues import MessageQueue, MessageQueueFinder
 from mqops.brokers.rocketmq.records import LogRecord
 from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode, ResponseCode
 from mqops.support.errors import BackendError
@@ -35,7 +35,7 @@ class _Index(Struct, rename="camel"):
 
 
 class RocketMqLog:
-    def __init__(self, queues: QueueCatalog) -> None:
+    def __init__(self, queues: MessageQueueFinder) -> None:
         self._queues = queues
         self._client = queues.client
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from mqops.brokers.model import Partition
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.queues import MessageQueue, QueueCatalog, TopicList
+from mqops.brokers.rocketmq.queues import MessageQueue, MessageQueueFinder, TopicList
 from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode, ResponseCode
 from mqops.support.errors import BackendError, NotFoundError
 
@@ -53,7 +53,7 @@ class QueuePosition(NamedTuple):
 
 
 class GroupOffsets:
-    def __init__(self, queues: QueueCatalog) -> None:
+    def __init__(self, queues: MessageQueueFinder) -> None:
         self._queues = queues
         self._client = queues.client
 

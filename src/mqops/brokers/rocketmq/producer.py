@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mqops.brokers.model import Message, Preflight, ProduceReceipt, TargetCapacity, Topic
 from mqops.brokers.rocketmq import encoding, records
 from mqops.brokers.rocketmq.encoding import PreparedMessage
-from mqops.brokers.rocketmq.queues import MessageQueue, QueueCatalog, queues_in
+from mqops.brokers.rocketmq.queues import MessageQueue, MessageQueueFinder, queues_in
 from mqops.brokers.steps import SendTally
 from mqops.support.errors import BackendError, MqopsError, NotFoundError, leaves_doubt
 from mqops.support.times import now_millis
@@ -32,7 +32,7 @@ class _Target(NamedTuple):
 
 
 class RocketMqProducer:
-    def __init__(self, queues: QueueCatalog) -> None:
+    def __init__(self, queues: MessageQueueFinder) -> None:
         self._queues = queues
         self._client = queues.client
         self._round_robin = itertools.count(random.randrange(1 << 16))

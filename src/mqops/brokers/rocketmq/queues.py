@@ -28,7 +28,7 @@ def is_legal(name: str) -> bool:
     return bool(_LEGAL_NAME.fullmatch(name))
 
 
-class TopicConfig(Struct, frozen=True, rename="camel"):
+class BrokerTopicConfig(Struct, frozen=True, rename="camel"):
     """A topic's settings on one broker."""
 
     read_queue_nums: Annotated[int, Meta(ge=0, le=MAX_QUEUES)]
@@ -90,7 +90,7 @@ class MessageQueue:
         return f"queue {self.number} of {self.topic} on {self.broker.name}"
 
 
-class QueueCatalog:
+class MessageQueueFinder:
     """Finds a topic's brokers, settings and queues, and each queue's offsets."""
 
     def __init__(self, client: RemotingClient) -> None:
@@ -104,7 +104,7 @@ class QueueCatalog:
         own = {broker.name for broker in self.client.brokers()}
         return [_queue_counts(reply, own) for reply in replies]
 
-    def config_on(self, broker: Broker, topic: str) -> TopicConfig | None:
+    def config_on(self, broker: Broker, topic: str) -> BrokerTopicConfig | None:
         # With `lo`, the reply says if the topic is a static one.
         request = RemotingRequest(RequestCode.GET_TOPIC, {"topic": topic, "lo": True})
         doing = f"describe {topic}"
@@ -116,11 +116,13 @@ class QueueCatalog:
         else:
             fields = reply.parse(dict[str, object]) if reply.ok else None
         try:
-            return msgspec.convert(fields | {"fields": fields}, TopicConfig) if fields else None
+            return (
+                msgspec.convert(fields | {"fields": fields}, BrokerTopicConfig) if fields else None
+            )
         except msgspec.ValidationError as error:
             raise MalformedError(f"the settings of {topic} are not as expected: {error}") from None
 
-    def configs(self, topic: str) -> dict[Broker, TopicConfig]:
+    def configs(self, topic: str) -> dict[Broker, BrokerTopicConfig]:
         names = self.routes([topic])[0] if is_legal(topic) else {}
         brokers = [broker for broker in self.client.brokers() if broker.name in names]
         found = {b: config for b in brokers if (config := self.config_on(b, topic))}
@@ -175,7 +177,7 @@ class QueueCatalog:
         return range(bounds.start, bounds.end)
 
 
-def queues_in(topic: str, configs: dict[Broker, TopicConfig]) -> list[MessageQueue]:
+def queues_in(topic: str, configs: dict[Broker, BrokerTopicConfig]) -> list[MessageQueue]:
     return [
         MessageQueue(
             number if len(configs) == 1 else f"{broker.name}:{number}",

@@ -14,7 +14,7 @@ from mqops.brokers.rocketmq.held_back import HeldBackMessages
 from mqops.brokers.rocketmq.log import RocketMqLog
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import GroupOffsets, QueuePosition
-from mqops.brokers.rocketmq.queues import QueueCatalog
+from mqops.brokers.rocketmq.queues import MessageQueueFinder
 from mqops.brokers.rocketmq.records import RETRY_PREFIX
 from mqops.support.errors import AuthError
 
@@ -44,7 +44,7 @@ class RetryBacklog(NamedTuple):
 class RetryCounter:
     """Counts the messages that are on their way back to a group."""
 
-    _queues: QueueCatalog
+    _queues: MessageQueueFinder
     _offsets: GroupOffsets
     _log: RocketMqLog
     _held_back: HeldBackMessages

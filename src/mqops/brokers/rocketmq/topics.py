@@ -15,8 +15,8 @@ from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import GroupOffsets
 from mqops.brokers.rocketmq.queues import (
     MAX_QUEUES,
-    QueueCatalog,
-    TopicConfig,
+    BrokerTopicConfig,
+    MessageQueueFinder,
     TopicList,
     is_legal,
     queues_in,
@@ -44,7 +44,7 @@ _SETTINGS = {
 _SINCE = {_MESSAGE_TYPE: (5, 0), "order": (5, 0), f"{_MESSAGE_TYPE}=PRIORITY": (5, 4)}
 
 
-def _settings_of(config: TopicConfig) -> dict[str, str]:
+def _settings_of(config: BrokerTopicConfig) -> dict[str, str]:
     return {
         _MESSAGE_TYPE: config.attributes.get(_MESSAGE_TYPE, _SETTINGS[_MESSAGE_TYPE][0]),
         "order": str(config.order).lower(),
@@ -52,7 +52,7 @@ def _settings_of(config: TopicConfig) -> dict[str, str]:
     }
 
 
-def _changed(config: TopicConfig, changes: _Changes) -> TopicConfig:
+def _changed(config: BrokerTopicConfig, changes: _Changes) -> BrokerTopicConfig:
     values = _settings_of(config)
     for key, value in changes.items():
         if key not in _SETTINGS:
@@ -84,7 +84,7 @@ def _too_many(queues: int) -> tuple[str, ...]:
 
 
 class RocketMqTopics:
-    def __init__(self, queues: QueueCatalog, offsets: GroupOffsets) -> None:
+    def __init__(self, queues: MessageQueueFinder, offsets: GroupOffsets) -> None:
         self._offsets = offsets
         self._queues = queues
         self._client = queues.client
@@ -140,7 +140,7 @@ class RocketMqTopics:
         return Preflight(_too_many(spec.partitions or 0)) + self._client.check_write(targets)
 
     def _check_settings(self, brokers: Iterable[Broker], changes: _Changes) -> None:
-        _changed(TopicConfig.new(0), changes)
+        _changed(BrokerTopicConfig.new(0), changes)
         for broker, (key, value) in itertools.product(brokers, changes.items()):
             since = _SINCE.get(f"{key}={value}") or _SINCE.get(key)
             if since and not self._client.is_since(broker, *since):
@@ -156,7 +156,7 @@ class RocketMqTopics:
                 raise AlreadyExistsError(f"the topic {spec.name} exists already on {broker.name}")
         targets = dict.fromkeys(self._client.brokers_for_new_topics(), 0)
         configs = {
-            broker: _changed(TopicConfig.new(count), spec.settings)
+            broker: _changed(BrokerTopicConfig.new(count), spec.settings)
             for broker, count in _spread(targets, spec.partitions or DEFAULT_QUEUES).items()
             if count
         }
@@ -188,7 +188,7 @@ class RocketMqTopics:
     def preview_config(self, topic: Topic, changes: _Changes, exact: bool) -> ConfigPreview:
         brokers = self._queues.configs(topic.name)
         self._check_settings(brokers, changes)
-        perm = _changed(TopicConfig.new(0), changes).perm
+        perm = _changed(BrokerTopicConfig.new(0), changes).perm
         stopped = [who for who, bit in (("Consumers", 4), ("Producers", 2)) if not perm & bit]
         warnings = tuple(f"{who} of {topic.name} will be refused." for who in stopped)
         return ConfigPreview(Preflight(warnings=warnings) + self._client.check_write(brokers))
@@ -198,10 +198,10 @@ class RocketMqTopics:
         altered = {broker: _changed(config, changes) for broker, config in configs.items()}
         self._put_all(f"change the settings of {topic.name}", topic.name, altered)
 
-    def _put_all(self, doing: str, name: str, configs: dict[Broker, TopicConfig]) -> None:
+    def _put_all(self, doing: str, name: str, configs: dict[Broker, BrokerTopicConfig]) -> None:
         run_steps(doing, {b.name: partial(self._put, b, name, each) for b, each in configs.items()})
 
-    def _put(self, broker: Broker, name: str, config: TopicConfig) -> None:
+    def _put(self, broker: Broker, name: str, config: BrokerTopicConfig) -> None:
         message_type = config.attributes.get(_MESSAGE_TYPE)
         fields: dict[str, str | int | bool] = {
             "topic": name,
@@ -257,7 +257,7 @@ class RocketMqTopics:
             steps[f"the name server {address}"] = forget
         run_steps(f"delete {name}", steps)
 
-    def _delete_on(self, broker: Broker, name: str, config: TopicConfig) -> None:
+    def _delete_on(self, broker: Broker, name: str, config: BrokerTopicConfig) -> None:
         request = RemotingRequest(RequestCode.DELETE_TOPIC, {"topic": name})
         self._client.ask(broker, request, f"delete {name}")
         gone = f"{name} gone from {broker.name}"

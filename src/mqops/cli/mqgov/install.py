@@ -1,4 +1,4 @@
-"""`mqgov install`."""
+"""`mqgov install`: installs the skill for an AI agent."""
 
 from typing import Annotated
 

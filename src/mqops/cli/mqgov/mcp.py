@@ -1,4 +1,4 @@
-"""`mqgov mcp`."""
+"""`mqgov mcp`: starts the MCP server for an AI agent."""
 
 import importlib.util
 from typing import Annotated

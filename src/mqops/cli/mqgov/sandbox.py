@@ -1,4 +1,4 @@
-"""`mqgov sandbox`."""
+"""`mqgov sandbox`: shows, resets and stops the built-in broker."""
 
 import msgspec
 

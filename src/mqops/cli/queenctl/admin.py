@@ -10,7 +10,7 @@ from mqops.brokers.queen.client import MAX_CONNECTIONS
 from mqops.brokers.queen.maintenance import state
 from mqops.cli.common.flag_rules import not_with
 from mqops.cli.queenctl import flags
-from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp, no_plan
+from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp, no_plan_error
 from mqops.cli.queenctl.flags import NAME, POSITIVE
 from mqops.cli.queenctl.writing import Step, prepare, preview, require_yes, write
 from mqops.queenctl import manifests
@@ -105,7 +105,7 @@ def bench(
     elif creates:
         preview(app, request)
     else:
-        raise no_plan("this run creates no queue, so it has no plan to save")
+        raise no_plan_error("this run creates no queue, so it has no plan to save")
 
 
 def run_bench(app: QueenctlApp, request: CreateBenchQueue, steps: Sequence[Step]) -> None:

@@ -41,7 +41,7 @@ class AppCommand(click.Command):
         return self.callback and self.callback(ctx.obj, **ctx.params)
 
 
-def no_plan(message: str) -> UsageError:
+def no_plan_error(message: str) -> UsageError:
     return UsageError(message, suggestion="Leave out --plan-out.")
 
 
@@ -59,7 +59,7 @@ class QueenctlApp(ExitStack):
         self._warned: set[str] = set()
         plan_out, command = self.flags["plan_out"], parsed.context.command
         if plan_out is not None and not getattr(command, "plannable", False):
-            raise no_plan(f"{command.name} is no management write: it has no plan to save")
+            raise no_plan_error(f"{command.name} is no management write: it has no plan to save")
         if plan_out == "":
             raise UsageError("--plan-out is empty", suggestion="Is a shell variable unset?")
 

@@ -5,7 +5,7 @@ import click
 from mqops.brokers.queen import proxy
 from mqops.cli.common.flag_rules import FlagRule, TypedFlags, never, same_as
 from mqops.cli.queenctl import context_names, flags
-from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp, no_plan
+from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp, no_plan_error
 from mqops.cli.queenctl.flags import NAME
 from mqops.cli.queenctl.formats import key_columns
 from mqops.cli.queenctl.utility import open_in_browser
@@ -21,7 +21,7 @@ _CONTEXTS = (
     *key_columns("insecure protected", wide=True),
 )
 
-_name = flags.together(
+_name = flags.combine(
     click.argument("name", type=NAME, shell_complete=context_names), same_as("name", "--context")
 )
 _no_server = never("--server", "--token", because="it changes the config file alone")
@@ -178,8 +178,8 @@ def logout(app: QueenctlApp) -> None:
     app.say(f"logged out from {name}")
 
 
-def aim_at_context(app: QueenctlApp, name: str) -> None:
-    """Makes this run's writes answer to the guards of this context's server."""
+def use_server_of(app: QueenctlApp, name: str) -> None:
+    """Makes this context's server the run's target, so that its guards apply."""
     context = app.config.named(name)
     app.target = server_choice.ServerChoice(context.server, False, context, app.config, "")
 
@@ -187,10 +187,10 @@ def aim_at_context(app: QueenctlApp, name: str) -> None:
 def _is_governed(app: QueenctlApp, request: contexts.ContextChange) -> bool:
     """Whether a change takes the guard off a server. If so, this run is aimed at that server."""
     if request.unguards(app.config):
-        aim_at_context(app, request.name)
+        use_server_of(app, request.name)
         return True
     if app.flags["plan_out"]:
-        raise no_plan("this change needs no approval, so it has no plan to save")
+        raise no_plan_error("this change needs no approval, so it has no plan to save")
     return False
 
 

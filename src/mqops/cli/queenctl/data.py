@@ -35,7 +35,7 @@ class _Source(TypedDict):
     conflation: bool
 
 
-_source_flags = flags.together(
+_source_flags = flags.combine(
     click.option("--partition", type=OPTIONAL_NAME, help="Read this partition only."),
     click.option("--max-partitions", type=COUNT, help="Partitions that one pop may lease."),
     click.option("--since", type=_START, help=f"The time at which a new group starts: {TIME_HELP}"),

@@ -47,7 +47,7 @@ def noun(name: str, text: str, aliases: dict[str, str] | None = None) -> Command
     return group
 
 
-def together(*flags: Decorator) -> Decorator:
+def combine(*flags: Decorator) -> Decorator:
     def decorate(callback: Callback) -> Callback:
         for flag in reversed(flags):
             callback = flag(callback)
@@ -59,11 +59,11 @@ def together(*flags: Decorator) -> Decorator:
 dry_run = click.option(
     "--dry-run", is_flag=True, help="Show what would happen, and change nothing."
 )
-labels = together(
+labels = combine(
     click.option("--namespace", type=OPTIONAL_NAME, help="The queues' namespace."),
     click.option("--task", type=OPTIONAL_NAME, help="The queues' task."),
 )
-address = together(
+address = combine(
     click.argument("partition_id", type=PARTITION_ID), click.argument("transaction_id", type=NAME)
 )
 
@@ -80,7 +80,7 @@ def never_empty(kind: ParsedType) -> ParsedType:
 
 
 def paging(limit: int, text: str = "Rows to show.") -> Decorator:
-    return together(
+    return combine(
         click.option("--limit", type=COUNT, default=limit, show_default=True, help=text),
         click.option("--offset", type=COUNT, default=0, help="Rows to pass over first."),
     )

@@ -70,7 +70,7 @@ class _DlqScope(_Scope):
 
 
 def _scope_flags(kind: ParsedType) -> flags.Decorator:
-    return flags.together(
+    return flags.combine(
         click.option("--queue", type=kind, help="Only of this queue."),
         click.option("--partition", type=kind, help="Only of this partition."),
         click.option("--cg", "group", type=kind, help="Only of this consumer group."),
@@ -78,7 +78,7 @@ def _scope_flags(kind: ParsedType) -> flags.Decorator:
 
 
 def _failure_times(since: ParsedType, until: ParsedType) -> flags.Decorator:
-    return flags.together(
+    return flags.combine(
         click.option("--from", "since", type=since, help="Only what failed since then."),
         click.option("--to", "until", type=until, help="Only what failed until then."),
     )
@@ -88,7 +88,7 @@ def _show_list(
     app: QueenctlApp, report: CommandOutput, queue: str | None, columns: Sequence[TableColumn]
 ) -> None:
     if not report.rows:
-        app.warn(*queue_reads.if_missing(app.client, queue))
+        app.warn(*queue_reads.missing_queue_warning(app.client, queue))
     app.show(report, columns)
 
 

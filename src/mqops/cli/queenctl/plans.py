@@ -5,7 +5,7 @@ import click
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.admin import run_bench
 from mqops.cli.queenctl.app import QueenctlApp
-from mqops.cli.queenctl.contexts import aim_at_context
+from mqops.cli.queenctl.contexts import use_server_of
 from mqops.cli.queenctl.writing import prepare, write
 from mqops.engine.environment import Options
 from mqops.engine.invocation import Invocation
@@ -26,7 +26,7 @@ def apply(app: QueenctlApp, file: str, dry_run: bool) -> int:
     """Do exactly what a plan says: once, on the same server, if its effect is still the same."""
     saved, request = load_plan(Invocation(Options()), file)
     if isinstance(request, ContextChange):
-        aim_at_context(app, request.name)
+        use_server_of(app, request.name)
     app.invocation.check_tool(saved.plan.place, "plan", "apply", file)
     if isinstance(request, CreateBenchQueue) and not dry_run:
         run_bench(app, request, prepare(app, request, saved))

@@ -48,7 +48,7 @@ namespace = flags.noun("namespace", "List namespaces.", LIST)
 task = flags.noun("task", "List tasks.", LIST)
 
 
-_number_flags = flags.together(
+_number_flags = flags.combine(
     *(click.option(f"--{flag}", type=COUNT, help=text) for flag, (_, text) in _NUMBERS.items())
 )
 

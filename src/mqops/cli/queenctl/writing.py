@@ -17,7 +17,7 @@ Step = Callable[[], Outcome]
 
 
 def require_yes(app: QueenctlApp, doing: str, remedy: str = "--yes") -> None:
-    """Refuses before any request. A guarded server's refusal comes later, and names more."""
+    """Refuses a write without --yes or a prompt. A guarded server is left to the engine."""
     may_go_on = app.flags["yes"] or app.flags["plan_out"] or app.console.interactive
     if not (may_go_on or app.invocation.cluster.enforced):
         raise UsageError(f"refusing to {doing} without --yes", suggestion=f"Add {remedy}.")

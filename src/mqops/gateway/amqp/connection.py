@@ -1,4 +1,4 @@
-"""What a client's connection does alike in both versions of AMQP.
+"""The base class of AMQP 0-9-1 and 1.0 connections.
 
 Frames are handled as they come, with no task. One that needs an answer from NATS is deferred, and
 the connection reads nothing further until it is done, so requests take effect in their order.
@@ -56,7 +56,7 @@ class AmqpHost(Protocol):
 
 
 class AmqpConnection(ABC):
-    """The `Client` of one AMQP socket: its login, its limits and its end."""
+    """The `ClientHandler` of one AMQP socket: its login, its limits and its end."""
 
     identity: Identity
     broker: QueueBroker

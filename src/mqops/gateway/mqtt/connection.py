@@ -39,7 +39,7 @@ _CLIENT_FAULTS: Final = (
 
 
 class MqttConnection:
-    """The `Client` of one MQTT socket: logs in, opens the session and dispatches packets."""
+    """Handles one MQTT socket: logs in, opens the session and dispatches packets."""
 
     def __init__(self, host: MqttHost, client_socket: ClientSocket) -> None:
         self._host = host

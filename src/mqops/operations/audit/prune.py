@@ -39,7 +39,7 @@ class AuditPruneResult(JsonResult, frozen=True):
 
 
 class PruneAudit(Request, frozen=True, tag="audit prune"):
-    """Takes the rotated files before a time, all but the last few, or the `oldest` named."""
+    """Deletes rotated files: those before a time, all but the last few, or the `oldest` named."""
 
     before: Instant | None = None
     keep_last: int | None = None

@@ -68,7 +68,7 @@ def refuse_clash(backend: str, global_flags: Collection[str]) -> None:
 
 
 def setting_flags(words: Sequence[str], global_flags: Collection[str]) -> list[FlagParameter]:
-    """The flags for this line. Plug-ins are slow to find, so only help or an unknown flag does."""
+    """The flags of `ctx set`. Plug-ins are looked up only for help or an unknown flag."""
     built_in = _flags_of(BUILT_IN_BACKENDS)
     known = {*global_flags, *_OWN_FLAGS, *(each.flag.spelling for each in built_in)}
     if {word.partition("=")[0] for word in words if word[:2] in ("--", "-h")} <= known:

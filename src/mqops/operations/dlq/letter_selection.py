@@ -11,7 +11,7 @@ from mqops.brokers.capabilities import DeadLetterRemover, DlqReader
 from mqops.brokers.model import Count, DeadLetter, Dlq, Message, PartitionId, PurgeRange
 from mqops.engine.cluster import ClusterHandle
 from mqops.operations.dlq.filters import LetterFilter
-from mqops.operations.shared.accounting import accounting
+from mqops.operations.shared.accounting import expecting_count
 from mqops.operations.shared.message_views import BodyTally
 from mqops.operations.shared.reading import EVERYTHING
 from mqops.support.errors import PartialFailureError
@@ -69,7 +69,7 @@ class LetterSelection:
             )
 
         if total:
-            with accounting(removed, total, failure):
+            with expecting_count(removed, total, failure):
                 letters = remover.remove_letters(self._dlq, self._chooser())
                 with contextlib.closing(letters):
                     for letter in itertools.islice(letters, total):

@@ -19,7 +19,7 @@ from mqops.engine.verbs import R3, Action, Flag, Verb
 from mqops.operations.dlq import filters
 from mqops.operations.dlq.filters import MAX_SCAN, LetterFilter, refuse_note_as_filter
 from mqops.operations.shared import flags, remainder
-from mqops.operations.shared.accounting import accounting
+from mqops.operations.shared.accounting import expecting_count
 from mqops.operations.shared.delivery import FitCheck
 from mqops.operations.shared.dlqs import require_dlq
 from mqops.operations.shared.extents import Extents, impacts
@@ -292,7 +292,7 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             )
 
         with (
-            accounting(moved, total, failure),
+            expecting_count(moved, total, failure),
             invocation.progress("Redriving", total) as advance,
             contextlib.closing(letters),
         ):

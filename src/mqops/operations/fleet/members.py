@@ -57,7 +57,7 @@ _Answer = TypeVar("_Answer")
 _Row = TypeVar("_Row", bound=FleetMember)
 
 
-def selected(everything: bool, contexts: list[str] | None) -> list[str] | None:
+def selected_contexts(everything: bool, contexts: list[str] | None) -> list[str] | None:
     """The contexts that the flags name, or None for all."""
     if everything == (contexts is not None):
         raise UsageError("give either --all or --contexts", suggestion="See: mqgov ctx list")
@@ -67,7 +67,7 @@ def selected(everything: bool, contexts: list[str] | None) -> list[str] | None:
 def show_members(
     terminal: Terminal, kind: str, answer: Listing[_Row], table: str, strict: bool
 ) -> None:
-    """Shows the answer. Failures are counted on stderr, and under a table, where a row hides."""
+    """Prints each context's answer, and counts the failures on stderr and under a table."""
     failed = [each for each in answer.items if each.status != "success"]
     count = f"{len(failed)} of {plural(len(answer.items), 'context')} failed"
     failures = f"{count}: {', '.join(each.context for each in failed)}"

@@ -9,7 +9,13 @@ from mqops.engine.invocation import Invocation
 from mqops.engine.verbs import R0, Terminal, Verb
 from mqops.operations.cluster.capabilities import capabilities_of
 from mqops.operations.fleet import members
-from mqops.operations.fleet.members import FleetMember, ask_all, ask_member, selected, show_members
+from mqops.operations.fleet.members import (
+    FleetMember,
+    ask_all,
+    ask_member,
+    selected_contexts,
+    show_members,
+)
 
 FLEET_STATUS = Verb("fleet status", R0, refuses=members.BY_SELECTION, example="--contexts sandbox")
 _FEATURES = ("supportsAcl", "supportsSchema")
@@ -28,7 +34,7 @@ def _command(
     strict: members.Strict = False,
 ) -> None:
     """Show which contexts answer, and what each can do."""
-    answer = ask_all(terminal.invocation, selected(everything, contexts), _status)
+    answer = ask_all(terminal.invocation, selected_contexts(everything, contexts), _status)
     headers = ("CONTEXT", "STATUS", "BACKEND", "CLUSTER", "NAMESPACE", "ACL", "SCHEMA", "ERROR")
     rows = [
         (

@@ -9,7 +9,13 @@ from mqops.engine.invocation import Invocation
 from mqops.engine.results import Listing, listing
 from mqops.engine.verbs import R0, Flag, Terminal, Verb
 from mqops.operations.fleet import members
-from mqops.operations.fleet.members import FleetMember, ask_all, ask_member, selected, show_members
+from mqops.operations.fleet.members import (
+    FleetMember,
+    ask_all,
+    ask_member,
+    selected_contexts,
+    show_members,
+)
 from mqops.operations.shared import flags
 from mqops.operations.topics.describe import TopicDescription, matching_topics
 
@@ -50,7 +56,7 @@ def _command(
         topics = tuple(found.items)
         return MemberTopics(**fields, topics=topics, count=found.total, truncated=found.truncated)
 
-    answer = ask_all(terminal.invocation, selected(everything, contexts), row)
+    answer = ask_all(terminal.invocation, selected_contexts(everything, contexts), row)
     answer = msgspec.structs.replace(answer, truncated=any(each.truncated for each in answer.items))
     headers = ("CONTEXT", "STATUS", "BACKEND", "TOPIC", "PARTITIONS", "ERROR")
     rows: list[tuple[object, ...]] = []

@@ -133,7 +133,7 @@ def _measure(invocation: Invocation, group: str, topic: str | None, limit: int |
 
 
 def is_within(lag: LagResult, limit: int) -> bool:
-    """Only a lag that is known to be at most `limit` passes."""
+    """Whether a lag is known to be at most `limit`."""
     return lag.accuracy in ("exact", "upper-bound") and (lag.total or 0) <= limit
 
 

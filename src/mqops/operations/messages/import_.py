@@ -17,7 +17,7 @@ from mqops.engine.results import Coordinate, Fingerprint, JsonResult
 from mqops.engine.verbs import Flag
 from mqops.operations.shared import flags
 from mqops.operations.shared.archive import ArchiveReader
-from mqops.operations.shared.delivery import Delivery, FitCheck, producer_of, redirected
+from mqops.operations.shared.delivery import FitCheck, MessageSender, producer_of, redirected
 from mqops.operations.shared.positions import incarnation_fact
 from mqops.operations.shared.safe_copy import CapacityForecast
 from mqops.support import files
@@ -106,7 +106,7 @@ class ImportMessages(Request, frozen=True, tag="message import"):
                     files.write_bytes(journal, JOURNAL.encode(stored))
                     advance(count)
 
-                delivery = Delivery(topic.name, left, note)
+                delivery = MessageSender(topic.name, left, note)
                 with delivery.accounting("Run it again: it resumes where it stopped."):
                     rest = itertools.islice(self._messages(copy, topic), done, None)
                     delivery.send(producer, topic, rest)

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from mqops.brokers.capabilities import BatchCopier, LogReader, Producer
 from mqops.brokers.model import Count, Message, Preflight, PurgeRange, RawBatch, Span, Topic
-from mqops.engine.approval import reveals_forbidden
+from mqops.engine.approval import reveal_error
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.environment import Advance
 from mqops.engine.plan import Applied, Invocation, Plan, Request, WriteTarget, warns
@@ -21,7 +21,7 @@ from mqops.governance.policy import contexts_forbidding_reveal
 from mqops.governance.risk import has_wildcard
 from mqops.operations.shared import flags, positions, remainder
 from mqops.operations.shared.counting import unreadable_warnings
-from mqops.operations.shared.delivery import Delivery, FitCheck, producer_of, redirected
+from mqops.operations.shared.delivery import FitCheck, MessageSender, producer_of, redirected
 from mqops.operations.shared.extents import Extents, impacts
 from mqops.operations.shared.message_views import BodyTally
 from mqops.operations.shared.positions import Positions, incarnation_fact, non_empty, range_effect
@@ -89,7 +89,7 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
         forbidding = contexts_forbidding_reveal(source.guards)
         if forbidding and not contexts_forbidding_reveal(target.guards):
             doing = f"a mirror into {self.to_context!r}, where reveals can be allowed,"
-            raise reveals_forbidden(doing, forbidding)
+            raise reveal_error(doing, forbidding)
         counts, preflight, tally = copy.survey(self._spans(source, copy.topic), producer)
         if (source.fingerprint, self.topic) == (target.fingerprint, self.to_topic):
             preflight += warns("the source and the target are one topic")
@@ -105,7 +105,7 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
 
         def apply() -> Applied:
             with invocation.progress(f"Copying {self.topic}", total) as advance:
-                delivery = Delivery(self.to_topic, total, advance)
+                delivery = MessageSender(self.to_topic, total, advance)
                 with delivery.accounting("Running it again copies the stored ones once more."):
                     copy.run(spans, producer, delivery, advance if tally is None else None)
             fingerprint = delivery.tally.fingerprint
@@ -228,7 +228,11 @@ class _Copy:
         return tally
 
     def run(
-        self, spans: Sequence[Span], producer: Producer, delivery: Delivery, bulk: Advance | None
+        self,
+        spans: Sequence[Span],
+        producer: Producer,
+        delivery: MessageSender,
+        bulk: Advance | None,
     ) -> None:
         if bulk is None:
             delivery.send(producer, self.to_topic, self.messages(spans, self.request.limit))

@@ -1,4 +1,4 @@
-"""Holds a write of many messages to its plan, so that a failure says how far it got."""
+"""Reports a partial failure if a write confirms another count of messages than planned."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -8,10 +8,10 @@ from mqops.support.errors import PartialFailureError, describe_error, leaves_dou
 
 
 @contextlib.contextmanager
-def accounting(
+def expecting_count(
     confirmed: BodyTally, planned: int, failure: Callable[[str | None], PartialFailureError]
 ) -> Iterator[None]:
-    """Raises `failure` unless just `planned` are confirmed, or an error shows that none can be.
+    """Wraps a write of `planned` messages, and raises `failure` if it may have stopped halfway.
 
     `failure` is given the cause, or None if the write ended by itself on another count.
     """

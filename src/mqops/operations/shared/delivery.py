@@ -12,7 +12,7 @@ from mqops.brokers.model import Message, Preflight, Topic
 from mqops.brokers.steps import in_batches
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.plan import warns
-from mqops.operations.shared.accounting import accounting
+from mqops.operations.shared.accounting import expecting_count
 from mqops.operations.shared.message_views import BodyTally
 from mqops.support.errors import PartialFailureError, UsageError
 from mqops.support.partial_writes import counted
@@ -69,7 +69,7 @@ class FitCheck:
             )
 
 
-class Delivery:
+class MessageSender:
     """Sends `planned` messages to a topic, and knows at each moment how many are confirmed."""
 
     def __init__(self, topic: str, planned: int, advance: Callable[[int], None]) -> None:
@@ -89,7 +89,7 @@ class Delivery:
 
     def accounting(self, suggestion: str) -> contextlib.AbstractContextManager[None]:
         """Turns a failure, or a shortfall, into a statement of what was and was not stored."""
-        return accounting(self.tally, self._planned, partial(self._failure, suggestion))
+        return expecting_count(self.tally, self._planned, partial(self._failure, suggestion))
 
     def _failure(self, suggestion: str, cause: str | None) -> PartialFailureError:
         stored = self.tally.count

@@ -80,7 +80,7 @@ def check_incarnation(topic: Topic, incarnation: str | None) -> None:
 
 
 class Positions:
-    """Positions within one described topic. What needed a judgement is added to `warnings`."""
+    """Resolves positions to a topic's offsets. What needed a judgement goes into `warnings`."""
 
     def __init__(
         self, cluster: ClusterHandle, topic: Topic, chosen: Sequence[PartitionId] = ()

@@ -1,4 +1,4 @@
-"""`undo`: a write's saved prior state goes through the write path like any other change."""
+"""`undo`: takes a write back, by running the request that was saved for that."""
 
 from collections.abc import Mapping
 from dataclasses import replace

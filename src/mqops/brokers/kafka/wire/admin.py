@@ -30,14 +30,14 @@ class CreateTopics(KafkaRequest[Results[dict[str, ErrorStatus]]]):
     validate_only: bool
 
 
-class Growth(Struct):
+class NewPartitions(Struct):
     total: Int32
     placement: list[list[Int32]] | None = None
 
 
 class CreatePartitions(KafkaRequest[Results[dict[str, ErrorStatus]]]):
     api = Api(37, 0, 1)
-    topics: dict[str, Growth]
+    topics: dict[str, NewPartitions]
     timeout_millis: Int32
     validate_only: bool
 
@@ -73,7 +73,7 @@ class DescribedConfigs(ConfigsStatus):
     configs: dict[str, ConfigValue]
 
 
-class ConfigsOf(Struct):
+class ConfigResource(Struct):
     resource_type: Int8
     name: str
     keys: list[str] | None = None
@@ -81,7 +81,7 @@ class ConfigsOf(Struct):
 
 class DescribeConfigs(KafkaRequest[Results[list[DescribedConfigs]]]):
     api = Api(32, 1, 2)
-    resources: list[ConfigsOf]
+    resources: list[ConfigResource]
     with_synonyms: bool = True
 
 
@@ -133,24 +133,24 @@ class Acl(Struct):
     permission: Int8
 
 
-class Right(Struct):
+class AclEntry(Struct):
     principal: str
     host: str
     operation: Int8
     permission: Int8
 
 
-class ResourceRights(Struct):
+class ResourceAcls(Struct):
     resource_type: Int8
     name: str
     pattern: Int8
-    rights: list[Right]
+    rights: list[AclEntry]
 
 
 class DescribeAclsReply(Struct):
     throttle: Int32
     status: ErrorStatus
-    resources: list[ResourceRights]
+    resources: list[ResourceAcls]
 
 
 class DescribeAcls(KafkaRequest[DescribeAclsReply]):

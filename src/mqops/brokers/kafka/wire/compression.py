@@ -28,8 +28,8 @@ def compress(data: bytes, codec: int) -> bytes:
     return bytes(cramjam.zstd.compress(data, 1))
 
 
-def tightest(data: bytes) -> Iterator[tuple[int, bytes]]:
-    """Codecs, each with `data` in it: first the one that all consumers read, last the slowest."""
+def compression_candidates(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yields `data` in each codec: first the one that all consumers read, last the slowest."""
     yield GZIP, zlib.compress(data, 9, _GZIP_FRAMING)
     import cramjam
 

@@ -52,7 +52,7 @@ def single_record(fields: bytes) -> bytes:
 
 def compress_to_fit(contents: bytes, most: int) -> tuple[int, bytes] | None:
     """A codec and the contents in it, such that their batch takes `most` bytes or fewer."""
-    attempts = compression.tightest(contents)
+    attempts = compression.compression_candidates(contents)
     return next((each for each in attempts if HEADER_BYTES + len(each[1]) <= most), None)
 
 
@@ -95,8 +95,8 @@ def pack(
         yield sealed()
 
 
-def forward(batch: Batch) -> bytes:
-    """A dense, plain batch under a header of ours, with its records untouched."""
+def with_new_header(batch: Batch) -> bytes:
+    """Puts a new header on a dense, plain batch, and leaves its records untouched."""
     payload = batch.data[HEADER_BYTES:]
     return _with_header(payload, batch.codec, batch.count, batch.base_time, batch.latest_time)
 

@@ -38,7 +38,7 @@ class SharePosition(Struct):
     message: str
 
 
-class SharedTopic(Struct, Generic[codec.T]):
+class ShareGroupTopic(Struct, Generic[codec.T]):
     name: str
     id: Uuid
     partitions: list[codec.T]
@@ -46,7 +46,7 @@ class SharedTopic(Struct, Generic[codec.T]):
 
 class SharePositions(Struct):
     group: str
-    topics: list[SharedTopic[SharePosition]]
+    topics: list[ShareGroupTopic[SharePosition]]
     error: Int16
     message: str
 
@@ -71,7 +71,7 @@ class ShareWriteReply(Struct, Generic[codec.T]):
     topics: list[codec.T]
 
 
-class AlterShareOffsets(KafkaRequest[ShareWriteReply[SharedTopic[AlteredPartition]]]):
+class AlterShareOffsets(KafkaRequest[ShareWriteReply[ShareGroupTopic[AlteredPartition]]]):
     """Sets start offsets. It creates the group if need be, and forgets acknowledgements."""
 
     api = Api(91, 0, 0, flexible_from=0)
@@ -79,7 +79,7 @@ class AlterShareOffsets(KafkaRequest[ShareWriteReply[SharedTopic[AlteredPartitio
     topics: dict[str, dict[Int32, Int64]]
 
 
-class ForgottenTopic(Struct):
+class DeletedShareOffsets(Struct):
     name: str
     id: Uuid
     error: Int16
@@ -90,7 +90,7 @@ class ShareTopicName(Struct):
     name: str
 
 
-class DeleteShareOffsets(KafkaRequest[ShareWriteReply[ForgottenTopic]]):
+class DeleteShareOffsets(KafkaRequest[ShareWriteReply[DeletedShareOffsets]]):
     api = Api(92, 0, 0, flexible_from=0)
     group: str
     topics: list[ShareTopicName]

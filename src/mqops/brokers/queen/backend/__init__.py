@@ -12,7 +12,7 @@ from mqops.brokers.queen.backend.groups import QueenGroups
 from mqops.brokers.queen.backend.log import QueenLog
 from mqops.brokers.queen.backend.offsets import QueenOffsets
 from mqops.brokers.queen.backend.topics import QueenTopics
-from mqops.brokers.queen.client import QueenClient, route
+from mqops.brokers.queen.client import QueenClient, api_path
 from mqops.brokers.queen.spec import server_url
 from mqops.brokers.queen.versions import HealthAnswer, QueenVersion
 from mqops.support.errors import UnreachableError, UsageError
@@ -65,7 +65,7 @@ class QueenBackend(Backend):
             )
         self._client.release = QueenVersion.of(health)
         # /health is public, so it says nothing of the token.
-        self._client.get(route("resources", "namespaces"))
+        self._client.get(api_path("resources", "namespaces"))
         return ClusterIdentity(version=health.version, nodes=(str(self._client.http.address),))
 
     def check_nodes(self) -> list[NodeCheck]:

@@ -32,7 +32,7 @@ class QueenDeadLetters(QueenPart):
 
     def list_dlqs(self) -> list[model.DlqListing]:
         """Lists the queues that hold dead letters."""
-        names = [one.name for one in queues.every(self._client)]
+        names = [one.name for one in queues.list_all(self._client)]
         return [
             model.DlqListing(queue.name, "queue-dlq", Count(queue.totals.dead_letter), queue.name)
             for queue in for_each(lambda name: queues.find(self._client, name), names)
@@ -56,11 +56,11 @@ class QueenDeadLetters(QueenPart):
 
     def dead_letters(self, dlq: model.Dlq, limit: int) -> Generator[model.DeadLetter, None, None]:
         rows, everything = self._rows(dlq)
-        tied = {row.id for row in dead_letters.removal(rows, everything).shared}
+        tied = {row.id for row in dead_letters.select_removable(rows, everything).shared}
         yield from (replace(_letter(row), movable=row.id not in tied) for row in rows[:limit])
 
     def check_redrive(self, dlq: model.Dlq, targets: Sequence[Topic]) -> Preflight:
-        removal = dead_letters.removal(*self._rows(dlq))
+        removal = dead_letters.select_removable(*self._rows(dlq))
         warnings = ["every group of the target gets the copies, not only the one that failed"]
         warnings += removal.warnings
         if any(len(rows) > 1 for rows in removal.removable.values()):
@@ -78,12 +78,14 @@ class QueenDeadLetters(QueenPart):
 
     def redrive(self, dlq: model.Dlq, job: RedriveJob) -> Generator[model.DeadLetter, None, None]:
         rows, everything = self._rows(dlq)
-        tied = {row.id for row in dead_letters.removal(rows, everything).shared}
+        tied = {row.id for row in dead_letters.select_removable(rows, everything).shared}
         targets: dict[str, Topic] = {}
         for row in (row for row in rows if row.id not in tied):
             if len(targets) < job.limit and (target := job.target_of(_letter(row))):
                 targets[row.id] = target
-        removal = dead_letters.removal((row for row in rows if row.id in targets), everything)
+        removal = dead_letters.select_removable(
+            (row for row in rows if row.id in targets), everything
+        )
         for warning in removal.warnings:
             self._warn(warning)
         addresses = removal.removable.values()
@@ -100,7 +102,7 @@ class QueenDeadLetters(QueenPart):
     ) -> Generator[model.DeadLetter, None, None]:
         rows, everything = self._rows(dlq)
         chosen = [row for row in rows if is_chosen(_letter(row))]
-        removal = dead_letters.removal(chosen, everything)
+        removal = dead_letters.select_removable(chosen, everything)
         for warning in removal.warnings:
             self._warn(warning)
         for address, together in removal.removable.items():
@@ -108,7 +110,7 @@ class QueenDeadLetters(QueenPart):
             yield from map(_letter, together)
 
     def preview_dlq_purge(self, dlq: model.Dlq, exact: bool) -> model.PurgePreview:
-        removal = dead_letters.removal(*self._rows(dlq))
+        removal = dead_letters.select_removable(*self._rows(dlq))
         cuts = []
         for name, rows in _by_partition(removal.rows).items():
             newest = format_instant(max(row.failed_at for row in rows))
@@ -120,7 +122,7 @@ class QueenDeadLetters(QueenPart):
         newest = {cut.partition: parse_instant(cut.state) for cut in cuts if cut.state}
         rows, everything = self._rows(dlq)
         planned = [r for r in rows if r.partition in newest and r.failed_at <= newest[r.partition]]
-        removal = dead_letters.removal(planned, everything)
+        removal = dead_letters.select_removable(planned, everything)
         removed = dead_letters.delete_all(self._client, removal)
         with reading_back("what is left"):
             left = {row.id for row in self._rows(dlq)[1]} & {row.id for row in removal.rows}

@@ -25,7 +25,7 @@ class QueenTopics(QueenPart):
                 one.partitions,
                 messages=Count(one.messages.total) if one.messages else None,
             )
-            for one in queues.every(self._client)
+            for one in queues.list_all(self._client)
         ]
 
     def describe_topic(self, name: str) -> Topic:
@@ -85,7 +85,7 @@ class QueenTopics(QueenPart):
         entries = []
         for name, value in sorted({**settings.options, **settings.others}.items()):
             is_set = value != defaults[name] if name in defaults else bool(value)
-            entries.append(model.ConfigEntry(name, options.spelled(value), is_set))
+            entries.append(model.ConfigEntry(name, options.value_text(value), is_set))
         return entries
 
     def preview_config(

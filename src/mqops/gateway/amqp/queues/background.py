@@ -117,7 +117,7 @@ async def _expire(broker: QueueBroker, queue: QueueRecord) -> None:
 
 
 async def repair_records(broker: QueueBroker) -> None:
-    """Mend what we failed to write while NATS was away, or a peer wrote who took us for dead."""
+    """Repair the records that we failed to write, or that a peer changed, taking us for dead."""
     instance = broker.tenant.instance
     while True:
         await asyncio.sleep(RENEW_EVERY)

@@ -14,7 +14,7 @@ from typing import Final
 from mqops.gateway.amqp.codec import addresses, fields
 from mqops.gateway.amqp.codec.values import Timestamp
 from mqops.gateway.amqp.queues.buffer import table_of
-from mqops.gateway.amqp.queues.envelopes import DEATHS, deaths_of, history_of, properties_of
+from mqops.gateway.amqp.queues.envelopes import DEATHS, death_entries, deaths_of, properties_of
 from mqops.gateway.amqp.queues.puller import HeldMessage
 from mqops.gateway.amqp.queues.records import QueuePolicy, QueueRecord
 from mqops.gateway.amqp.queues.unrouted import UnroutedCounter
@@ -81,7 +81,7 @@ class DeadLetterSender:
 
     def _is_in_cycle(self, held: HeldMessage, reason: str) -> bool:
         """Whether it expires here again with no client ever having had a say."""
-        history = history_of(deaths_of(held.message.headers))
+        history = death_entries(deaths_of(held.message.headers))
         been_here = any(death.get("queue") == self._queue.name for death in history)
         return been_here and {reason, *(str(d.get("reason")) for d in history)} == {"expired"}
 
@@ -152,7 +152,7 @@ class DeadLetterSender:
         if expiration is not None and not deaths:
             latest["original-expiration"] = fields.to_text(expiration)
         others = []
-        for death in history_of(deaths):
+        for death in death_entries(deaths):
             count = death.get("count")
             same = (death.get("queue"), death.get("reason")) == (self._queue.name, reason)
             if same and isinstance(count, int):

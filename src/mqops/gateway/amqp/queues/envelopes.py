@@ -81,7 +81,7 @@ def _as_text_pairs(table: fields.Table) -> list[tuple[str, str]]:
     return pairs
 
 
-def pack_parts(parts: sections.Parts) -> bytes:
+def pack_parts(parts: sections.MessageParts) -> bytes:
     """AMQP 1.0's own encoding: the body's form, then what goes before and after the body."""
     return bytes((parts.form,)) + fields.long(parts.before) + parts.after
 
@@ -98,7 +98,7 @@ def stored_091(headers: bytes) -> bytes | None:
     return native
 
 
-def stored_10(headers: bytes) -> tuple[sections.Parts, list[sections.Section]] | None:
+def stored_10(headers: bytes) -> tuple[sections.MessageParts, list[sections.Section]] | None:
     """If the message came from 1.0: its parts without a payload, and the sections before it."""
     native = _base64_after(_NATIVE_LINES[TAG_10], headers)
     if native is None:
@@ -115,7 +115,7 @@ def stored_10(headers: bytes) -> tuple[sections.Parts, list[sections.Section]] |
     body_after = trailing and trailing[0].code != sections.FOOTER
     if body_before or body_after or native[0] > sections.AS_ENCODED:
         return None
-    return sections.Parts(before, native[0], b"", native[end:]), leading
+    return sections.MessageParts(before, native[0], b"", native[end:]), leading
 
 
 def properties_of(headers: bytes, reply: str = "") -> BasicProperties:
@@ -159,6 +159,6 @@ def _base64_after(line: bytes, headers: bytes) -> bytes | None:
         return None
 
 
-def history_of(deaths: fields.Table) -> list[fields.Table]:
+def death_entries(deaths: fields.Table) -> list[fields.Table]:
     entries = deaths.get("x-death")
     return [each for each in entries if isinstance(each, dict)] if isinstance(entries, list) else []

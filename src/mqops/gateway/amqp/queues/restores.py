@@ -1,4 +1,4 @@
-"""Gets queues' consumers through a cluster's restore of their stream.
+"""Repairs queues' consumers after a cluster has restored their stream.
 
 A restored stream answers before its followers have its messages, and before its consumers are
 back. A consumer that is made in between collides with the restored one of its name. Nothing tells

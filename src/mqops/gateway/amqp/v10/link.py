@@ -1,4 +1,4 @@
-"""What a link does alike whichever end sends. It has the same handle on both sides."""
+"""The base class of sending and receiving AMQP 1.0 links."""
 
 from abc import ABC, abstractmethod
 

@@ -56,7 +56,9 @@ def _suits(form: int, payload: bytes) -> bool:
     return True
 
 
-def _render(subject: str, headers: bytes, reply: str, again: bool, failures: int) -> sections.Parts:
+def _render(
+    subject: str, headers: bytes, reply: str, again: bool, failures: int
+) -> sections.MessageParts:
     parts, leading = envelopes.stored_10(headers) or _translated(headers, reply)
     header = annotations = bare = b""
     for section in leading:
@@ -75,9 +77,9 @@ def _render(subject: str, headers: bytes, reply: str, again: bool, failures: int
     return parts
 
 
-def _translated(headers: bytes, reply: str) -> tuple[sections.Parts, list[sections.Section]]:
+def _translated(headers: bytes, reply: str) -> tuple[sections.MessageParts, list[sections.Section]]:
     before = conversion.to_sections(envelopes.properties_of(headers, reply))
-    return sections.Parts(before, sections.AS_DATA, b""), sections.read_sections(before)
+    return sections.MessageParts(before, sections.AS_DATA, b""), sections.read_sections(before)
 
 
 def _transit_sections(
@@ -112,7 +114,7 @@ def _death_notes(deaths: fields.Table) -> dict[str, object]:
     notes: dict[str, object] = {
         _text(name): _text(value) for name, value in deaths.items() if isinstance(value, str)
     }
-    history = [_death_note(death) for death in envelopes.history_of(deaths)]
+    history = [_death_note(death) for death in envelopes.death_entries(deaths)]
     return notes | {"x-opt-deaths": Array(history)} if history else notes
 
 

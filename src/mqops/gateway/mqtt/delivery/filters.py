@@ -74,7 +74,7 @@ def _candidate(table: SubscriptionTable, request: FilterRequest) -> MqttSubscrip
     candidate = MqttSubscription(table, request.topic_filter, options)
     if not candidate.parts:
         options.qos = 0
-    elif group_parts(candidate):
+    elif group_patterns(candidate):
         options.qos = min(options.qos, 1)
     return candidate
 
@@ -88,7 +88,7 @@ def refusal_code(table: SubscriptionTable, candidate: MqttSubscription) -> int:
     identity = table.context.identity
     if not may_subscribe(identity, candidate.patterns, candidate.queue):
         return codes.NOT_AUTHORIZED
-    for parts in group_parts(candidate).values():  # on a work queue, every reader is a group
+    for parts in group_patterns(candidate).values():  # on a work queue, every reader is a group
         if not all(identity.permissions.may_receive_all(part, candidate.queue) for part in parts):
             return codes.NOT_AUTHORIZED
     return codes.SUCCESS
@@ -101,7 +101,7 @@ def _size(subscription: MqttSubscription) -> int:
     return len(msgspec.json.encode([subscription.name, streams])) + _OPTIONS_SIZE
 
 
-def own_parts(subscription: MqttSubscription) -> dict[BoundStream, list[str]]:
+def own_patterns(subscription: MqttSubscription) -> dict[BoundStream, list[str]]:
     """The patterns that the session reads by itself, in each stream."""
     if subscription.group is not None or not subscription.reads_streams():
         return {}
@@ -109,7 +109,7 @@ def own_parts(subscription: MqttSubscription) -> dict[BoundStream, list[str]]:
     return {stream: parts[stream] for stream in parts if stream.retention != "workqueue"}
 
 
-def group_parts(subscription: MqttSubscription) -> dict[BoundStream, list[str]]:
+def group_patterns(subscription: MqttSubscription) -> dict[BoundStream, list[str]]:
     """The patterns that it reads as a member of a group. On a work queue it is a group of one."""
     parts = subscription.parts
     if subscription.group is not None:

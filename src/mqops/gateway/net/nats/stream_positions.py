@@ -36,7 +36,7 @@ def end_of(info: StreamInfo) -> StreamPosition:
 async def is_still_valid(
     jetstream: JetStreamClient, info: StreamInfo, position: StreamPosition
 ) -> bool:
-    """Whether the mark's sequence means what it did. `info` must be newer than the mark."""
+    """Whether the position's sequence means what it did. `info` must be newer than it."""
     state = info.state
     if state.last_seq < position.sequence:
         return False

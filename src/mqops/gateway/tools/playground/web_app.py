@@ -14,7 +14,11 @@ from mqops.gateway.server.runtime import Gateway
 from mqops.gateway.tools.playground.page_session import PageRequest, PageSession, PageStatus
 from mqops.gateway.tools.playground.refusals import explain, explain_malformed
 from mqops.gateway.tools.playground.storage_check import StorageCheck
-from mqops.gateway.tools.playground.welcome import example_subject, example_topic, reachable
+from mqops.gateway.tools.playground.welcome import (
+    connectable_address,
+    example_subject,
+    example_topic,
+)
 from mqops.support.addresses import Address
 from mqops.support.errors import MqopsError, UsageError
 
@@ -45,7 +49,7 @@ class WebApp:
             bound = self._gateway.addresses.get(name, [])
             for listener, address in zip(listeners, bound, strict=False):
                 if not listener.websocket and name not in endpoints:
-                    endpoints[name] = reachable(address)
+                    endpoints[name] = connectable_address(address)
         return endpoints | {"nats": self._nats}
 
     async def answer(self, request: ServerRequest) -> ServerResponse:

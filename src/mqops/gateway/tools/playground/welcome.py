@@ -19,13 +19,13 @@ def example_topic(config: GatewayConfig) -> str:
     return subject_to_topic(example_subject(config)) or "demo/hello"
 
 
-def reachable(address: Address) -> Address:
+def connectable_address(address: Address) -> Address:
     everywhere = address.host in ("", "0.0.0.0", "::")
     return Address("127.0.0.1", address.port) if everywhere else address
 
 
 def welcome(endpoints: dict[str, Address], config: GatewayConfig, page: Address | None) -> str:
-    rows = {"Page": f"http://{reachable(page)}"} if page else {}
+    rows = {"Page": f"http://{connectable_address(page)}"} if page else {}
     rows |= {name.upper(): str(address) for name, address in endpoints.items()}
     bindings = config.accounts[0].bindings
     rows["Stored"] = " ".join(subject for each in bindings for subject in each.subjects)

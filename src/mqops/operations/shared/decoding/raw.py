@@ -1,4 +1,4 @@
-"""How a value is shown when it cannot be shown as its type."""
+"""Shows a string field that is not UTF-8 as marked bytes."""
 
 BYTES = "@bytes"
 

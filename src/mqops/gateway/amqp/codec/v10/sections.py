@@ -49,7 +49,7 @@ class Section:
         self.encoded = encoded
 
 
-class Parts:
+class MessageParts:
     """A message as `before` + body + `after`, where `form` makes the body of `payload`."""
 
     def __init__(self, before: bytes, form: int, payload: bytes, after: bytes = b"") -> None:
@@ -91,7 +91,7 @@ def _fits(code: int, value: object) -> bool:
     return value is None or isinstance(value, dict)
 
 
-def split(sections: list[Section]) -> Parts:
+def split(sections: list[Section]) -> MessageParts:
     """Split a message into its payload and the rest.
 
     Delivery annotations are dropped: they are for the next hop, which is the gateway.
@@ -109,10 +109,12 @@ def split(sections: list[Section]) -> Parts:
     if len(body) == 1:
         value = body[0].value
         if isinstance(value, bytes):
-            return Parts(before, AS_DATA if body[0].code == DATA else AS_BINARY, value, after)
+            return MessageParts(
+                before, AS_DATA if body[0].code == DATA else AS_BINARY, value, after
+            )
         if isinstance(value, str) and not isinstance(value, Symbol):
-            return Parts(before, AS_STRING, value.encode(), after)
-    return Parts(before, AS_ENCODED, b"".join([section.encoded for section in body]), after)
+            return MessageParts(before, AS_STRING, value.encode(), after)
+    return MessageParts(before, AS_ENCODED, b"".join([section.encoded for section in body]), after)
 
 
 def join(before: bytes, form: int, payload: bytes, after: bytes = b"") -> bytes:
