@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from mqops.brokers.queen import delivery
+from mqops.brokers.queen import data_plane
 from mqops.brokers.queen.client import QueenClient
-from mqops.brokers.queen.delivery import AckItem
+from mqops.brokers.queen.data_plane import AckItem
 from mqops.queenctl import values
 from mqops.queenctl.lines import Line, at_line, parse_line
 from mqops.support.errors import MqopsError, UsageError, ValidationError
@@ -47,7 +47,7 @@ class Acknowledger:
     advice: tuple[str, ...] = ()
 
     def send(self, receipts: Iterable[AckLine]) -> None:
-        status: delivery.AckStatus = "failed" if self.failed else "completed"
+        status: data_plane.AckStatus = "failed" if self.failed else "completed"
         by_group = defaultdict(list)
         for one in receipts:
             lease_id = one.lease_id or self.lease_id
@@ -56,7 +56,7 @@ class Acknowledger:
             ack = AckItem(one.transaction_id, one.partition_id, status, lease_id, self.error)
             by_group[self.group or one.consumer_group].append(ack)
         for group, acks in by_group.items():
-            for verdict in delivery.acknowledge(self.client, group, acks):
+            for verdict in data_plane.acknowledge(self.client, group, acks):
                 self.accepted += verdict.success
                 self.refused += not verdict.success
                 if not verdict.success and self.first_refusal is None:

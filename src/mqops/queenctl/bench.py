@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from mqops.brokers.queen import delivery, groups, queues
+from mqops.brokers.queen import data_plane, groups, queues
 from mqops.brokers.queen.client import QueenClient
-from mqops.brokers.queen.delivery import PopSource, PushItem
+from mqops.brokers.queen.data_plane import PopSource, PushItem
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Plan, Request
 from mqops.governance.risk import Action
@@ -84,7 +84,7 @@ class DeleteBenchQueue(Request, frozen=True, tag="queenctl bench delete"):
 class Bench:
     client: QueenClient
     load: BenchLoad
-    _run: str = field(default_factory=lambda: next(delivery.transaction_ids()))
+    _run: str = field(default_factory=lambda: next(data_plane.transaction_ids()))
     _stop: threading.Event = field(default_factory=threading.Event)
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _residency: "array[float]" = field(default_factory=lambda: array("d"))
@@ -138,7 +138,7 @@ class Bench:
                 self._stop.set()
 
     def _produce(self, worker: int) -> None:
-        load, ids, pad = self.load, delivery.transaction_ids(), "x" * self.load.payload_size
+        load, ids, pad = self.load, data_plane.transaction_ids(), "x" * self.load.payload_size
         for first in range(worker * load.batch, load.total, load.producers * load.batch):
             if self._stop.is_set():
                 return
@@ -150,13 +150,13 @@ class Bench:
             items = [PushItem(load.queue, msgspec.Raw(p), next(ids), partition) for p in payloads]
             with self._lock:
                 self._sent += len(items)
-            if others := set(delivery.push(self.client, items).statuses) - set(delivery.STORED):
+            if others := set(data_plane.push(self.client, items).statuses) - set(data_plane.STORED):
                 raise BackendError(f"the broker answered a push with {', '.join(sorted(others))}")
 
     def _consume(self, _worker: int) -> None:
         source = PopSource(self.load.queue, group=GROUP, max_partitions=1)
         while len(self._residency) < self.load.total and not self._stop.is_set():
-            batch = delivery.pop(self.client, source, self.load.batch, _POP_WAIT).messages
+            batch = data_plane.pop(self.client, source, self.load.batch, _POP_WAIT).messages
             now = time.perf_counter()
             if not batch:
                 if now - self._last_pop > _STALLED_AFTER:
@@ -164,7 +164,7 @@ class Bench:
                     raise BackendError(f"only {popped} messages came back")
                 continue
             acks = [message.ack() for message in batch]
-            if not all(one.success for one in delivery.acknowledge(self.client, GROUP, acks)):
+            if not all(one.success for one in data_plane.acknowledge(self.client, GROUP, acks)):
                 raise BackendError("the broker refused an ack")
             ours = (m.data for m in batch if self._run.encode() in bytes(m.data))
             ages = [now - msgspec.json.decode(data, type=_Payload).sent for data in ours]

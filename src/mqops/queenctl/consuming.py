@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from mqops.brokers.queen import delivery, messages, queues
+from mqops.brokers.queen import data_plane, messages, queues
 from mqops.brokers.queen.client import QueenClient
-from mqops.brokers.queen.delivery import PoppedMessage, PopSource
+from mqops.brokers.queen.data_plane import PoppedMessage, PopSource
 from mqops.support.errors import BackendError, MqopsError, NetworkError, UnreachableError
 from mqops.support.text import plural
 
@@ -56,7 +56,7 @@ class BatchConsumer:
     warn: Callable[[str], None]
 
     def pop(self, batch: int, wait: float) -> list[PoppedMessage]:
-        popped = delivery.pop(self.client, self.source, batch, wait)
+        popped = data_plane.pop(self.client, self.source, batch, wait)
         if popped.conflation_conflict and popped.messages:
             self.warn("the group keeps the conflation setting that it was first used with")
         return popped.messages
@@ -72,7 +72,7 @@ class BatchConsumer:
 
     def give_back(self, batch: Sequence[PoppedMessage]) -> None:
         with suppress(MqopsError):  # then the lease runs out instead
-            delivery.release(self.client, self.source.group, batch)
+            data_plane.release(self.client, self.source.group, batch)
 
     def _encode(self, batch: Sequence[PoppedMessage], show_lease: bool) -> bytes:
         samples = {message.partition_id: message for message in batch}
@@ -109,7 +109,7 @@ class BatchConsumer:
         """Acks a batch in one call: an old message is accepted only with its whole batch."""
         acks = [message.ack() for message in batch]
         try:
-            verdicts = delivery.acknowledge(self.client, self.source.group, acks)
+            verdicts = data_plane.acknowledge(self.client, self.source.group, acks)
         except MqopsError as error:
             written = plural(len(acks), "message")
             error.message = f"{written} written may come again: {error.message}"

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from mqops.brokers.queen import delivery, payloads
+from mqops.brokers.queen import data_plane, payloads
 from mqops.brokers.queen.client import QueenClient
-from mqops.brokers.queen.delivery import PushItem
+from mqops.brokers.queen.data_plane import PushItem
 from mqops.queenctl import values
 from mqops.queenctl.lines import Line, at_line, parse_line
 from mqops.support import errors
@@ -77,7 +77,7 @@ class _Batch:
 def count_by_partition(request: PushRequest, lines: Iterable[Line]) -> Counter[str]:
     """Checks every line, and counts the messages for each partition."""
     items = (item for batch in _batches(request, lines) for item in batch.items)
-    return Counter(item.partition or delivery.DEFAULT_PARTITION for item in items)
+    return Counter(item.partition or data_plane.DEFAULT_PARTITION for item in items)
 
 
 def push(client: QueenClient, request: PushRequest, lines: Iterable[Line]) -> PushCounts:
@@ -85,7 +85,7 @@ def push(client: QueenClient, request: PushRequest, lines: Iterable[Line]) -> Pu
     in_flight = None
     try:
         for in_flight in _batches(request, lines):
-            _count(counts, in_flight, delivery.push(client, in_flight.items))
+            _count(counts, in_flight, data_plane.push(client, in_flight.items))
             in_flight = None
     except KeyboardInterrupt:
         raise _with_progress(errors.InterruptError("interrupted"), counts, in_flight) from None
@@ -97,7 +97,7 @@ def push(client: QueenClient, request: PushRequest, lines: Iterable[Line]) -> Pu
 
 
 def _batches(request: PushRequest, lines: Iterable[Line]) -> Iterator[_Batch]:
-    ids = delivery.transaction_ids()
+    ids = data_plane.transaction_ids()
     first_id = None if request.wrapped else request.first_transaction_id
     size = min(request.batch, MAX_BATCH)
     batch = _Batch()
@@ -152,7 +152,7 @@ def _scalar_at(value: msgspec.Raw, path: str) -> str | None:
     return None
 
 
-def _count(counts: PushCounts, batch: _Batch, pushed: delivery.PushResult) -> None:
+def _count(counts: PushCounts, batch: _Batch, pushed: data_plane.PushResult) -> None:
     for place, status in enumerate(pushed.statuses):
         # An id of ours can be a duplicate only of our own first try.
         ours_again = status == "duplicate" and pushed.resent and place not in batch.named

@@ -11,9 +11,9 @@ from typing import TypeVar, get_args
 
 import msgspec
 
-from mqops.brokers.queen import delivery, groups, queues
+from mqops.brokers.queen import data_plane, groups, queues
 from mqops.brokers.queen.client import QueenClient
-from mqops.brokers.queen.delivery import PushItem
+from mqops.brokers.queen.data_plane import PushItem
 from mqops.queenctl import values
 from mqops.support.config_keys import fold_key, known_keys
 from mqops.support.errors import BackendError, UsageError, ValidationError
@@ -94,7 +94,7 @@ def commit(client: QueenClient, bundle: TransactionBundle) -> None:
     holders: dict[str, dict[str, str | None]] = {}
     for ack in acks:
         if not ack.lease_id and leases:
-            group = ack.consumer_group or delivery.QUEUE_MODE
+            group = ack.consumer_group or data_plane.QUEUE_MODE
             if len(leases) > 1 and group not in holders:
                 holders[group] = _lease_holders(client, group)
             holder = holders.get(group, {}).get(ack.partition_id)
@@ -103,9 +103,9 @@ def commit(client: QueenClient, bundle: TransactionBundle) -> None:
     for lease in set(leases) - {ack.lease_id for ack in acks}:
         _require_live(client, lease)
     try:
-        delivery.commit(client, bundle.operations, leases)
+        data_plane.commit(client, bundle.operations, leases)
     except BackendError as error:
-        if delivery.QUEUE_MODE in str(error):
+        if data_plane.QUEUE_MODE in str(error):
             error.suggestion = "If a group popped the message, its ack needs consumerGroup."
         raise
 
@@ -134,7 +134,7 @@ def _lease_holders(client: QueenClient, group: str) -> dict[str, str | None]:
 
 def _require_live(client: QueenClient, lease: str) -> None:
     try:
-        delivery.extend_lease(client, lease, seconds=1)
+        data_plane.extend_lease(client, lease, seconds=1)
     except BackendError as error:
         raise BackendError("transaction not sent", cause=str(error)) from None
 
@@ -157,7 +157,7 @@ def _operation(raw: msgspec.Raw, where: str) -> _Ack | _Push:
 def _ack(keys: _Keys, where: str) -> _Ack:
     status = (_text(keys, "status", where) or "").lower()
     status = "completed" if status in _COMPLETED else status
-    if status not in get_args(delivery.AckStatus):
+    if status not in get_args(data_plane.AckStatus):
         raise ValidationError(
             f"{where}: unknown status {status!r}", suggestion="Use completed, failed, retry or dlq."
         )
@@ -175,7 +175,7 @@ def _push(keys: _Keys, where: str) -> _Push:
     listed = _field(keys, "items", list[msgspec.Raw], where)
     if not listed:
         raise ValidationError(f"{where}: a push needs items")
-    ids = delivery.transaction_ids()
+    ids = data_plane.transaction_ids()
     return _Push([_item(raw, next(ids), f"{where}, item {n}") for n, raw in enumerate(listed, 1)])
 
 

@@ -15,7 +15,7 @@ from mqops.gateway.tools.provisioning.needs import LIVE_SUBJECTS, needs_of
 from tests.cli.gateway.running import mq_gateway
 from tests.gateway.amqp.clients import Consumer, Endpoint, declare, get, take
 from tests.gateway.amqp.fixtures import connect10, no_internal_errors, proton  # noqa: F401
-from tests.gateway.amqp.test_recovery import change_record, consumers_of
+from tests.gateway.amqp.queues.test_recovery import change_record, consumers_of
 from tests.gateway.mqtt.device import PUBACK, Device
 from tests.gateway.rig import LOOPBACK, Observer, gateway_thread
 from tests.servers import nats

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mqops.brokers.model import Message
-from mqops.operations.shared import delivery
+from mqops.operations.shared import sending
 from mqops.operations.shared.archive import ArchiveHeader, ArchiveReader, write_archive
 from mqops.support import times
 from tests.contract.harness import APPROVED, bodies
@@ -70,7 +70,7 @@ def test_an_export_that_windows_saved_again_still_imports(broker, exported, enco
 def test_an_interrupted_import_resumes(broker, exported, monkeypatch):
     file, sent = exported
     target, _ = broker.topic()
-    whole = delivery.in_batches
+    whole = sending.in_batches
 
     def interrupted(*arguments):
         batches = whole(*arguments)
@@ -78,8 +78,8 @@ def test_an_interrupted_import_resumes(broker, exported, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(delivery, "BATCH_MESSAGES", 4)
-        patch.setattr(delivery, "in_batches", interrupted)
+        patch.setattr(sending, "BATCH_MESSAGES", 4)
+        patch.setattr(sending, "in_batches", interrupted)
         error = broker.run("message", "import", target, "--file", file, "--yes").error
     assert (error["code"], error["succeeded"]) == ("PARTIAL_FAILURE", ["4 messages stored"])
     assert error["failed"] == ["6 messages not sent"]

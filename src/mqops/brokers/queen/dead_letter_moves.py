@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from mqops.brokers.model import Message, ProduceReceipt
-from mqops.brokers.queen import dead_letters, delivery
+from mqops.brokers.queen import data_plane, dead_letters
 from mqops.brokers.queen.client import QueenClient, for_each
 from mqops.brokers.queen.dead_letters import DeadLetterRow
 from mqops.brokers.queen.exact_reads import ExactReader
@@ -62,8 +62,8 @@ class DeadLetterMove:
         """Pushes the copies, and finds them by their ids, since a push gives no offsets."""
         partitions = list(dict.fromkeys(row.partition for row in rows))
         ends = dict(zip(partitions, for_each(self._end, partitions), strict=True))
-        items = [delivery.PushItem(self.queue, r.data, _copy_id(r), r.partition) for r in rows]
-        statuses = delivery.push(self.client, items).statuses
+        items = [data_plane.PushItem(self.queue, r.data, _copy_id(r), r.partition) for r in rows]
+        statuses = data_plane.push(self.client, items).statuses
         self.statuses = dict(zip(map(_copy_id, rows), statuses, strict=True))
         _require_stored(statuses)
 
@@ -103,7 +103,7 @@ def _distinct(rows: Sequence[DeadLetterRow]) -> list[DeadLetterRow]:
 
 
 def _require_stored(statuses: Sequence[str]) -> None:
-    stored = sum(status in delivery.STORED for status in statuses)
+    stored = sum(status in data_plane.STORED for status in statuses)
     if "buffered" in statuses:
         raise BackendError(
             "the broker only spooled the copy, as it does in push maintenance, so the dead "

@@ -12,10 +12,10 @@ from secrets import token_hex
 
 import msgspec
 
-from mqops.brokers.queen import delivery, groups, messages
+from mqops.brokers.queen import data_plane, groups, messages
 from mqops.brokers.queen.client import QueenClient
+from mqops.brokers.queen.data_plane import PoppedMessage, PopSource
 from mqops.brokers.queen.dead_letters import DeadLetterRow
-from mqops.brokers.queen.delivery import PoppedMessage, PopSource
 from mqops.support.caching import cached_property
 from mqops.support.errors import AuthError, BackendError, NotFoundError
 from mqops.support.times import EPOCH, parse_instant
@@ -39,9 +39,9 @@ class ExactReader(ExitStack):
         groups.seek(self._client, self._reader, self._queue, moment, partition)
         source = PopSource(self._queue, partition, group=self._reader, mode="all")
         size = 1
-        while batch := delivery.pop(self._client, source, size, 0).messages:
+        while batch := data_plane.pop(self._client, source, size, 0).messages:
             acks = [message.ack() for message in batch]
-            for verdict in delivery.acknowledge(self._client, self._reader, acks):
+            for verdict in data_plane.acknowledge(self._client, self._reader, acks):
                 if not verdict.success:  # the batch would come again
                     raise BackendError(f"cannot read on in {self._queue!r}", cause=verdict.error)
             yield from batch

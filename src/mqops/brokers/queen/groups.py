@@ -10,7 +10,7 @@ from datetime import datetime
 
 import msgspec
 
-from mqops.brokers.queen import delivery, maintenance, queues
+from mqops.brokers.queen import data_plane, maintenance, queues
 from mqops.brokers.queen.client import QueenClient, QueenReply, Verdict, api_path
 from mqops.support.errors import AuthError, BackendError, NotFoundError
 from mqops.support.times import EPOCH, format_instant
@@ -33,7 +33,7 @@ class GroupOnQueue(msgspec.Struct, rename="camel"):
     @property
     def start(self) -> datetime | None:
         """From when it reads a partition that is new to it. None: its next pop decides."""
-        if self.name == delivery.QUEUE_MODE or self.subscription_mode == "all":
+        if self.name == data_plane.QUEUE_MODE or self.subscription_mode == "all":
             return EPOCH
         return self.subscription_timestamp
 
@@ -130,10 +130,12 @@ def subscribe(
         with suppress(AuthError, NotFoundError):
             conflation |= queues.depth(client, queue, group).parse(queues.QueueDepth).conflation
             delete(client, group, queue, metadata=True)
-    source = delivery.PopSource(queue, group=group, mode="new", since=since, conflation=conflation)
+    source = data_plane.PopSource(
+        queue, group=group, mode="new", since=since, conflation=conflation
+    )
     if since is not None and since <= EPOCH:
         source = replace(source, mode="all", since=None)
-    delivery.release(client, group, delivery.pop(client, source, 1, 0).messages)
+    data_plane.release(client, group, data_plane.pop(client, source, 1, 0).messages)
 
 
 def lagging(client: QueenClient, seconds: int) -> QueenReply:

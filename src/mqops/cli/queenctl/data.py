@@ -6,9 +6,9 @@ from typing import Literal, TypedDict, Unpack
 
 import click
 
-from mqops.brokers.queen import delivery
+from mqops.brokers.queen import data_plane
 from mqops.brokers.queen.client import MAX_CONNECTIONS
-from mqops.brokers.queen.delivery import PopSource
+from mqops.brokers.queen.data_plane import PopSource
 from mqops.cli.common.flag_rules import not_with
 from mqops.cli.common.flag_types import DURATION, ParsedType
 from mqops.cli.queenctl import flags
@@ -283,4 +283,4 @@ lease = flags.noun("lease", "Renew a lease.")
 @click.argument("lease_id", type=NAME)
 def extend(app: QueenctlApp, lease_id: str) -> None:
     """Make a lease last at least another minute."""
-    app.say(f"renewed {lease_id} -> {delivery.extend_lease(app.client, lease_id)}")
+    app.say(f"renewed {lease_id} -> {data_plane.extend_lease(app.client, lease_id)}")

@@ -20,13 +20,13 @@ from mqops.operations.dlq import filters
 from mqops.operations.dlq.filters import MAX_SCAN, LetterFilter, refuse_note_as_filter
 from mqops.operations.shared import flags, remainder
 from mqops.operations.shared.accounting import expecting_count
-from mqops.operations.shared.delivery import FitCheck
 from mqops.operations.shared.dlqs import require_dlq
 from mqops.operations.shared.extents import Extents, impacts
 from mqops.operations.shared.message_views import BodyTally, sha256
 from mqops.operations.shared.positions import impact, incarnation_fact
 from mqops.operations.shared.reading import EVERYTHING
 from mqops.operations.shared.safe_copy import CapacityForecast, copy_safely
+from mqops.operations.shared.sending import FitCheck
 from mqops.support import errors
 from mqops.support.partial_writes import counted
 from mqops.support.text import join_words, plural

@@ -17,9 +17,9 @@ from mqops.engine.results import Coordinate, Fingerprint, JsonResult
 from mqops.engine.verbs import Flag
 from mqops.operations.shared import flags
 from mqops.operations.shared.archive import ArchiveReader
-from mqops.operations.shared.delivery import FitCheck, MessageSender, producer_of, redirected
 from mqops.operations.shared.positions import incarnation_fact
 from mqops.operations.shared.safe_copy import CapacityForecast
+from mqops.operations.shared.sending import FitCheck, MessageSender, producer_of, redirected
 from mqops.support import files
 from mqops.support.errors import ConflictError, MqopsError, NotFoundError
 from mqops.support.formats import FileFormat

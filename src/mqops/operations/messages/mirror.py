@@ -21,12 +21,12 @@ from mqops.governance.policy import contexts_forbidding_reveal
 from mqops.governance.risk import has_wildcard
 from mqops.operations.shared import flags, positions, remainder
 from mqops.operations.shared.counting import unreadable_warnings
-from mqops.operations.shared.delivery import FitCheck, MessageSender, producer_of, redirected
 from mqops.operations.shared.extents import Extents, impacts
 from mqops.operations.shared.message_views import BodyTally
 from mqops.operations.shared.positions import Positions, incarnation_fact, non_empty, range_effect
 from mqops.operations.shared.reading import Window, read
 from mqops.operations.shared.safe_copy import CapacityForecast, capacity_for
+from mqops.operations.shared.sending import FitCheck, MessageSender, producer_of, redirected
 from mqops.support.errors import UsageError
 from mqops.support.text import plural
 

@@ -11,10 +11,10 @@ from mqops.engine.plan import Applied, Effect, Invocation, Plan, Request, WriteT
 from mqops.engine.results import Coordinate, Fingerprint, JsonResult
 from mqops.engine.verbs import Flag, Terminal
 from mqops.operations.shared import flags
-from mqops.operations.shared.delivery import producer_of
 from mqops.operations.shared.message_views import sha256
 from mqops.operations.shared.positions import Positions, incarnation_fact
 from mqops.operations.shared.safe_copy import CapacityForecast, capacity_for
+from mqops.operations.shared.sending import producer_of
 from mqops.support import files
 from mqops.support.errors import UsageError
 from mqops.support.text import plural

@@ -16,10 +16,10 @@ from mqops.engine.approval import check_reveal_policy
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Undo, blocks, warns
 from mqops.operations.shared import archive
-from mqops.operations.shared.delivery import FitCheck
 from mqops.operations.shared.message_views import BodyTally
 from mqops.operations.shared.reading import EVERYTHING, read
 from mqops.operations.shared.restore_commands import restore_commands
+from mqops.operations.shared.sending import FitCheck
 from mqops.support import errors, files, times
 from mqops.support.text import plural
 

@@ -11,7 +11,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from mqops.brokers.model import Count, PartitionProgress, Seek
-from mqops.brokers.queen import delivery, groups, messages
+from mqops.brokers.queen import data_plane, groups, messages
 from mqops.brokers.queen.backend.offsets import PartitionExtent, QueenPart, QueueSnapshot
 from mqops.brokers.queen.backlog import backlog_now
 from mqops.brokers.queen.messages import TICK, ListedMessage
@@ -102,8 +102,8 @@ class QueenCursors(QueenPart):
         if warning:
             self._warn(warning)
         if last := method.acknowledge:
-            ack = delivery.AckItem(last.transaction_id or "", last.partition_id, "completed")
-            verdict = delivery.acknowledge(self._client, group, [ack])[0]
+            ack = data_plane.AckItem(last.transaction_id or "", last.partition_id, "completed")
+            verdict = data_plane.acknowledge(self._client, group, [ack])[0]
             if not verdict.success:
                 raise BackendError(
                     f"partition {window.partition} is at the start of the batch, not inside it",

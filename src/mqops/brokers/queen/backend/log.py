@@ -6,10 +6,10 @@ from datetime import datetime
 import msgspec
 
 from mqops.brokers.model import Count, Message, PartitionId, Preflight, ProduceReceipt, Span, Topic
-from mqops.brokers.queen import delivery, payloads
+from mqops.brokers.queen import data_plane, payloads
 from mqops.brokers.queen.backend.offsets import RE_ENCODED, QueenPart
 from mqops.brokers.queen.backlog import backlog_after
-from mqops.brokers.queen.delivery import PushItem
+from mqops.brokers.queen.data_plane import PushItem
 from mqops.brokers.queen.fetching import reader
 from mqops.brokers.queen.messages import WindowReader
 from mqops.brokers.steps import in_batches
@@ -84,7 +84,7 @@ class QueenLog(QueenPart):
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[ProduceReceipt]:
         receipts: list[ProduceReceipt] = []
-        ids = delivery.transaction_ids()
+        ids = data_plane.transaction_ids()
         for batch in in_batches(messages, _BATCH, lambda message: message, _BATCH_BYTES):
             items = [_item(topic, message, next(ids)) for message in batch]
             with PartialWrite(
@@ -92,7 +92,7 @@ class QueenLog(QueenPart):
                 succeeded=counted(len(receipts), "message"),
                 attempted=counted(len(items), "message") if receipts else [],
             ):
-                statuses = delivery.push(self._client, items, resend=False).statuses
+                statuses = data_plane.push(self._client, items, resend=False).statuses
             _require_stored(statuses, len(receipts), len(messages))
             receipts += [ProduceReceipt(item.partition, None) for item in items]
         return receipts
@@ -116,7 +116,9 @@ def _item(topic: Topic, message: Message, transaction_id: str) -> PushItem:
 
 
 def _partition(message: Message) -> str:
-    return delivery.DEFAULT_PARTITION if message.partition in (None, "") else str(message.partition)
+    return (
+        data_plane.DEFAULT_PARTITION if message.partition in (None, "") else str(message.partition)
+    )
 
 
 def _is_json(body: bytes | None) -> bool:
@@ -128,7 +130,7 @@ def _is_json(body: bytes | None) -> bool:
 
 
 def _require_stored(statuses: list[str], earlier: int, total: int) -> None:
-    stored = earlier + sum(status in delivery.STORED for status in statuses)
+    stored = earlier + sum(status in data_plane.STORED for status in statuses)
     if stored == earlier + len(statuses):
         return
     spooled = statuses.count("buffered")

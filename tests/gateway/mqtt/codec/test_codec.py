@@ -17,7 +17,7 @@ from mqops.gateway.net.nats.bucket import BucketEntry
 from mqops.support import subjects
 from tests.gateway.mqtt import device
 
-SAMPLES = Path(__file__).parents[2] / "formats" / "samples"
+SAMPLES = Path(__file__).parents[3] / "formats" / "samples"
 steps = st.sampled_from([1, 2, 50, 10**6])
 words = st.text("aé😀 /", max_size=6)
 forwarded = st.fixed_dictionaries(

@@ -23,7 +23,7 @@ from tests.gateway.amqp.clients import (
 from tests.gateway.rig import DEADLINE, LOOPBACK, Cluster, Observer, gateway_thread, nats_nodes
 from tests.servers.processes import wait_until
 
-SAMPLE = Path(__file__).parents[2] / "formats/samples/gateway-amqp-v2.json"
+SAMPLE = Path(__file__).parents[3] / "formats/samples/gateway-amqp-v2.json"
 
 
 @pytest.fixture(scope="module", params=streams.ONE_AND_THREE)

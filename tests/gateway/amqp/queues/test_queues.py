@@ -13,7 +13,7 @@ from mqops.gateway.amqp.queues.broker import QueueBroker
 from tests.gateway.amqp.clients import Consumer, Endpoint, declare, fill, get, take, unique, until
 from tests.servers.processes import wait_until
 
-SAMPLE = Path(__file__).parents[2] / "formats/samples/gateway-amqp-v1.json"
+SAMPLE = Path(__file__).parents[3] / "formats/samples/gateway-amqp-v1.json"
 
 
 def refusal(attempt, *arguments):
