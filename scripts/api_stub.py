@@ -40,13 +40,13 @@ def _ruff(*words: str, source: str) -> str:
 def text() -> str:
     reads = {name: value for name, value in vars(api.Client).items() if not name.startswith("_")}
     methods = "\n".join(_method(*each) for each in reads.items())
-    imports = {(getattr(api, name).__module__, name) for name in api.__all__ if name != "Client"}
+    public = set(api.__all__) - {"Client"}
+    imports = {(getattr(api, name).__module__, name) for name in public}
     qualified = re.compile(r"(mqops[\w.]*)\.(\w+)")
     imports |= {*qualified.findall(methods), ("mqops.api.client", "BaseClient")}
     lines = [
         "# Generated from the verbs by `make docs`.",
-        *(f"from {module} import {name}" for module, name in imports),
-        f"__all__ = {sorted(api.__all__)}",
+        *(f"from {at} import {name}" + f" as {name}" * (name in public) for at, name in imports),
         "class Client(BaseClient):",
         qualified.sub(r"\2", methods),
     ]

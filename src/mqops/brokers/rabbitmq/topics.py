@@ -56,7 +56,7 @@ class RabbitTopics:
         start, end = self._streams.bounds(name)
         members, online = tuple(queue.members or ()), tuple(queue.online or ())
         partition = model.Partition(0, start, end, None, queue.node, members or online, online)
-        return self._topic(queue, None, partition)
+        return self._topic(queue, None, (partition,))
 
     def canonical_name(self, name: str) -> str:
         return name
@@ -184,10 +184,15 @@ class RabbitTopics:
             )
         return queue
 
-    def _topic(self, queue: QueueInfo, messages: Count | None, *stream: model.Partition) -> Topic:
+    def _topic(
+        self,
+        queue: QueueInfo,
+        messages: Count | None,
+        partitions: tuple[model.Partition, ...] | None = None,
+    ) -> Topic:
         internal, facts = self.is_internal(queue.name), settings.summary(queue)
         caveat = CONVERTED if queue.release >= (4,) else None
-        return Topic(queue.name, 1, internal, stream or None, messages, facts, read_caveat=caveat)
+        return Topic(queue.name, 1, internal, partitions, messages, facts, read_caveat=caveat)
 
 
 def _exclusive(queue: QueueInfo) -> str:

@@ -57,8 +57,8 @@ async def free_client_id(
 def _chosen(config: GatewayConfig, name: str | None) -> Account:
     """The account that `--account` names.
 
-    An unknown name may be NATS's name for the account of the `nats` block, which only a login
-    tells.
+    An unknown name gives the first, that of the `nats` block: it may be NATS's name for that
+    account, which only a login tells.
     """
     if name is None and len(config.accounts) > 1:
         raise _unknown_account(config, "the config file has several accounts")

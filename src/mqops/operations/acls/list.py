@@ -43,11 +43,9 @@ def view_of(binding: AclBinding) -> AclView:
 
 
 def _text(result: Listing[AclView], terminal: Terminal) -> str:
-    who = {"PRINCIPAL": "principal", "HOST": "host", "VHOST": "vhost"}
-    where = {"RESOURCE TYPE": "resource_type", "RESOURCE NAME": "resource_name"}
-    what = {"PATTERN": "pattern_type", "OPERATION": "operation", "PERMISSION": "permission"}
-    columns = who | where | what
-    return terminal.rows(list(columns), map(attrgetter(*columns.values()), result.items))
+    headers = "PRINCIPAL,HOST,VHOST,RESOURCE TYPE,RESOURCE NAME,PATTERN,OPERATION,PERMISSION"
+    fields = "principal host vhost resource_type resource_name pattern_type operation permission"
+    return terminal.rows(headers.split(","), map(attrgetter(*fields.split()), result.items))
 
 
 @ACL_LIST.read("ACLList", _text, method="acls")

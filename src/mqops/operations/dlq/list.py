@@ -1,7 +1,7 @@
 """`dlq list`: lists dead-letter queues."""
 
 from mqops.brokers.capabilities import DlqLister
-from mqops.brokers.model import Accuracy, Count
+from mqops.brokers.model import Accuracy, Count, DlqListing
 from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import matches
@@ -46,13 +46,17 @@ def list_dlqs(
         cluster = invocation.cluster
         found = cluster.use(DlqLister, "list dead-letter queues").list_dlqs()
         canonical = cluster.topics.canonical_name
-        items = []
-        for dlq in sorted(found, key=lambda dlq: (dlq.name, dlq.source or "", dlq.group or "")):
+
+        def is_wanted(dlq: DlqListing) -> bool:
             topics = map(canonical, filter(None, (dlq.name, dlq.source)))
-            if not matches(dlq.name, pattern) or (group and group != dlq.group):
-                continue
-            if not topic or canonical(topic) in topics:
-                held = cluster.with_trusted_accuracy(dlq.messages, dlq.name)
-                cells = dlq.native_model, held.accuracy, held.value, dlq.source, dlq.group
-                items.append(DlqDescription(cluster.coordinate(dlq.name), *cells))
+            by_name = matches(dlq.name, pattern) and (not group or group == dlq.group)
+            return by_name and (not topic or canonical(topic) in topics)
+
+        items = []
+        for dlq in sorted(
+            filter(is_wanted, found), key=lambda d: (d.name, d.source or "", d.group or "")
+        ):
+            held = cluster.with_trusted_accuracy(dlq.messages, dlq.name)
+            cells = dlq.native_model, held.accuracy, held.value, dlq.source, dlq.group
+            items.append(DlqDescription(cluster.coordinate(dlq.name), *cells))
         return listing(items, **cluster.result_fields())

@@ -90,6 +90,7 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
         facts: dict[str, str],
     ) -> Plan:
         backup = Backup.planned(invocation, dlq.topic, self.backup)
+        # A selection of letters has no spans, so no group is said to lose any.
         purge = Purge(
             invocation.cluster,
             dlq.topic,

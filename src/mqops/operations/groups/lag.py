@@ -226,9 +226,11 @@ def _command(
         terminal.show("LagResult", result, lambda: lead + lag_table(terminal, result.impact))
     if max_lag is not None and not is_within(result, max_lag):
         is_over = result.accuracy in ("exact", "lower-bound") and (result.total or 0) > max_lag
-        verdict = "and at most {:,} are" if is_over else "which may be over the {:,}"
+        verdict = f"and at most {max_lag:,} are allowed"
+        if not is_over:
+            verdict = f"which may be over the {max_lag:,} allowed"
         raise ValidationError(
-            f"{name} has {_total(result)} to read, {verdict.format(max_lag)} allowed",
+            f"{name} has {_total(result)} to read, {verdict}",
             suggestion=f"See why with: mqgov group describe {shlex.quote(name)}",
         )
 

@@ -46,7 +46,7 @@ def watch_movement(
             for topic, _ in by_topic
             for row in reader.progress(group, cluster.topic(topic.name), False)
         }
-        unmoved = [each for each in unmoved if not _has_moved(each[1], present[_place(*each)])]
+        unmoved = [(t, row) for t, row in unmoved if not _has_moved(row, present[_place(t, row)])]
     seconds = time.monotonic() - started
     keeps_up = _reads_new_arrivals(by_topic, present)
     lags = [sum(row.lag.value or 0 for row in rows.values()) for rows in (first, present)]

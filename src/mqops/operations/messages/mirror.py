@@ -98,6 +98,8 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
         preflight += warns(*remainder.remaining_notes(left))
         preflight += warns(*unreadable_warnings(source, copy.topic, invocation.options.exact))
 
+        destination = f"{self.to_topic} on {self.to_context}"
+
         def result(fingerprint: Fingerprint) -> MessageMirrorResult:
             rows = impacts(source, counts.items())
             ends = source.coordinate(self.topic), target.coordinate(self.to_topic)
@@ -114,7 +116,6 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
             diff = f"mirror count={total} bodySha256={fingerprint.body_sha256}"
             return Applied(sentence, "MessageMirrorResult", result(fingerprint), diff)
 
-        destination = f"{self.to_topic} on {self.to_context}"
         summary = f"{plural(total, 'message')} will be copied from {self.topic} to {destination}"
         ranges = [PurgeRange(s.partition, s.start, s.end, Count(n)) for s, n in counts.items()]
         facts = incarnation_fact(copy.to_topic)

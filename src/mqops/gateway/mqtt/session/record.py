@@ -4,7 +4,6 @@ import logging
 from typing import TypeVar
 
 import msgspec
-from msgspec.structs import replace
 
 from mqops.gateway.common.keys import digest
 from mqops.gateway.net.nats.bucket import BucketEntry
@@ -140,8 +139,20 @@ def session_key(client_id: str) -> str:
 
 def encode_record(record: SessionRecord) -> bytes:
     if not record.expiry:  # nobody can resume it
-        record = replace(record, subs={}, out={}, inbound={})
-        record = replace(record, cursor={}, times={}, created={}, settled={}, restored={})
+        record = SessionRecord(
+            record.format,
+            record.client_id,
+            record.owner,
+            record.epoch,
+            record.born,
+            closed_at=record.closed_at,
+            crashed=record.crashed,
+            will=record.will,
+            groups=record.groups,
+            retention_consumers=record.retention_consumers,
+            user=record.user,
+            arrived=record.arrived,
+        )
     return msgspec.json.encode(record)
 
 

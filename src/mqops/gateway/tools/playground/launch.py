@@ -13,7 +13,7 @@ from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.config.model import GatewayConfig
 from mqops.gateway.net.http_server import listen_error, serving_http
 from mqops.gateway.net.nats.dial import Dialer
-from mqops.gateway.net.nats.jetstream import ApiResponse, JetStreamClient, ignoring
+from mqops.gateway.net.nats.jetstream import ApiError, ApiResponse, JetStreamClient
 from mqops.gateway.net.nats.link import NatsLink
 from mqops.gateway.server import process
 from mqops.gateway.server.monitor import monitoring
@@ -120,9 +120,11 @@ async def provision(config: GatewayConfig) -> None:
     try:
         jetstream = JetStreamClient(link)
         for stream in streams:
-            with ignoring(_STREAM_EXISTS):
+            try:
                 await jetstream.call(f"STREAM.CREATE.{stream['name']}", stream, ApiResponse, 30)
-                continue
-            await jetstream.call(f"STREAM.UPDATE.{stream['name']}", stream, ApiResponse, 30)
+            except ApiError as error:
+                if error.err_code != _STREAM_EXISTS:
+                    raise
+                await jetstream.call(f"STREAM.UPDATE.{stream['name']}", stream, ApiResponse, 30)
     finally:
         link.close()
