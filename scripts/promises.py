@@ -1,4 +1,4 @@
-"""Lists what programs may rely on: commands, flags, keys, variables, exit codes and requests.
+"""Lists what programs may rely on: commands, flags, keys, variables, exit codes, requests, tools.
 
 `make docs` adds new lines to tests/promises.txt and never removes one; a test holds the two equal.
 """
@@ -11,6 +11,7 @@ import click
 from msgspec import inspect
 
 from mqops import api
+from mqops.agent.tools import TOOLS
 from mqops.brokers.registry import BUILT_IN_BACKENDS
 from mqops.cli import queenctl
 from mqops.contexts.serialization import KEYS_OF_EVERY_CONTEXT
@@ -170,6 +171,12 @@ def promises() -> set[str]:
             f"stored {k}"
             for tag, shape in requests
             for k in _typed_keys(tag, inspect.type_info(shape))
+        ),
+        *(
+            f"mcp {key}"
+            for name, tool in TOOLS.items()
+            if name != "propose_plan"  # which takes what preview_change does
+            for key in _typed_keys(name, inspect.type_info(tool.arguments))
         ),
         *(f"python {name}" for name in api.__all__),
         *(f"python Client.{name}" for name in dir(api.Client) if not name.startswith("_")),

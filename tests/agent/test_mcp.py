@@ -81,6 +81,8 @@ def test_an_agent_can_read_and_preview_and_nothing_more(broker, tmp_path):
             (await call("apply_plan", plan=proposed["plan"], ticket="OPS-1"), "USAGE_ERROR"),
             (await call("apply_plan", plan="../../somewhere"), "USAGE_ERROR"),
             (await call("peek_messages", topic=topic, reveal=True), "USAGE_ERROR"),
+            (await call("preview_change", change=one_letter | {"dead_reason": ""}), "USAGE_ERROR"),
+            (await call("preview_change", change={"action": "undo", "id": None}), "USAGE_ERROR"),
             (await call("list_topics", context="hidden"), "AUTHORIZATION_REQUIRED"),
             (await call("preview_change", change=mirror), "AUTHORIZATION_REQUIRED"),
             (await call("list_acls"), "NOT_IMPLEMENTED"),

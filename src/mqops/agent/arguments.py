@@ -1,7 +1,9 @@
 """Turns a verb's flags into the arguments that an agent may give: never a file, nor an approval."""
 
+import re
 from collections.abc import Callable
-from typing import Annotated, Any, get_args
+from types import NoneType
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct, defstruct, structs
 
@@ -24,7 +26,7 @@ def arguments_type(
     words = {each.name: each.flag.spelling.lower() for each in allowed}
     return defstruct(
         "".join(map(str.capitalize, name.replace("-", " ").replace("_", " ").split())),
-        list(map(_field, allowed)),
+        [_field(each, is_change=tag is not None) for each in allowed],
         bases=(base,),
         namespace={"__doc__": summary_of(declared)},
         rename={name: word for name, word in words.items() if word.isidentifier()},
@@ -40,15 +42,23 @@ def keywords(arguments: Struct) -> dict[str, Any]:
 
 def _is_allowed(parameter: FlagParameter) -> bool:
     flag = parameter.flag
-    return flag.for_agents and not {flag.metavar, flag.spelling} & {"FILE", "DIR"}
+    return flag.for_agents and not re.search(
+        "FILE|DIR|PATH", f"{flag.spelling} {flag.metavar}".upper()
+    )
 
 
-def _field(parameter: FlagParameter) -> tuple[Any, ...]:
+def _field(parameter: FlagParameter, *, is_change: bool) -> tuple[Any, ...]:
+    """A field that is held to what the command line would check."""
     name, kind, default, flag = parameter
-    if flag.at_least is not None:
-        number, *rest = get_args(kind) or [kind]
-        bounded: Any = Annotated[number, Meta(ge=flag.at_least, le=flag.at_most)]
-        kind = bounded | None if rest else bounded
+    is_optional = NoneType in get_args(kind) and len(get_args(kind)) == 2
+    kind = get_args(kind)[0] if is_optional else kind
+    if flag.choices:
+        kind = Literal[tuple(flag.choices)]
+    elif kind in (int, float):
+        kind = Annotated[kind, Meta(ge=flag.at_least, le=flag.at_most)]
+    elif kind is str and is_change and not flag.may_be_empty:
+        kind = Annotated[str, Meta(min_length=1)]
+    kind = kind | None if is_optional and not flag.required else kind
     kind = Annotated[kind, Meta(description=flag.help or None)]
     if flag.required or default is NO_DEFAULT:
         return name, kind

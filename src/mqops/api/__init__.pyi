@@ -1,72 +1,46 @@
 # Generated from the verbs by `make docs`.
 from mqops.api.client import BaseClient
-from mqops.brokers.model import AclBinding
-from mqops.engine.plan import Outcome, Preview, Request
+from mqops.brokers.model import AclBinding as AclBinding
+from mqops.engine.plan import Outcome as Outcome
+from mqops.engine.plan import Preview as Preview
+from mqops.engine.plan import Request as Request
 from mqops.engine.results import Listing
-from mqops.governance.policy import Approvals
-from mqops.operations.acls.change import ChangeAcls
+from mqops.governance.policy import Approvals as Approvals
+from mqops.operations.acls.change import ChangeAcls as ChangeAcls
 from mqops.operations.acls.list import AclView
 from mqops.operations.dlq.list import DlqDescription
 from mqops.operations.dlq.peek import DlqPeekResult
-from mqops.operations.dlq.purge import PurgeDlq
-from mqops.operations.dlq.redrive import RedriveDlq
-from mqops.operations.groups.create import CreateGroup
-from mqops.operations.groups.delete import DeleteGroup
+from mqops.operations.dlq.purge import PurgeDlq as PurgeDlq
+from mqops.operations.dlq.redrive import RedriveDlq as RedriveDlq
+from mqops.operations.groups.create import CreateGroup as CreateGroup
+from mqops.operations.groups.delete import DeleteGroup as DeleteGroup
 from mqops.operations.groups.describe import GroupDiagnosis
 from mqops.operations.groups.lag import LagResult
 from mqops.operations.groups.list import GroupDescription, GroupLag
-from mqops.operations.groups.reset_offset import ResetOffsets
-from mqops.operations.messages.import_ import ImportMessages
-from mqops.operations.messages.mirror import MirrorMessages
+from mqops.operations.groups.reset_offset import ResetOffsets as ResetOffsets
+from mqops.operations.messages.import_ import ImportMessages as ImportMessages
+from mqops.operations.messages.mirror import MirrorMessages as MirrorMessages
 from mqops.operations.messages.peek import MessagePeekResult
-from mqops.operations.messages.produce import ProduceMessage
-from mqops.operations.messages.search import Criteria, MessageSearchResult, SearchBounds
+from mqops.operations.messages.produce import ProduceMessage as ProduceMessage
+from mqops.operations.messages.search import Criteria as Criteria
+from mqops.operations.messages.search import MessageSearchResult
+from mqops.operations.messages.search import SearchBounds as SearchBounds
 from mqops.operations.schemas.check import SchemaCheckResult
-from mqops.operations.schemas.delete import DeleteSchema
+from mqops.operations.schemas.delete import DeleteSchema as DeleteSchema
 from mqops.operations.schemas.describe import SchemaDescription
 from mqops.operations.schemas.list import SubjectName
-from mqops.operations.schemas.register import RegisterSchema
-from mqops.operations.schemas.registry import Candidate
-from mqops.operations.shared.reading import Window
-from mqops.operations.topics.alter import GrowTopic
-from mqops.operations.topics.config import ConfigureTopic, TopicConfig
-from mqops.operations.topics.create import CreateTopic
-from mqops.operations.topics.delete import DeleteTopic
+from mqops.operations.schemas.register import RegisterSchema as RegisterSchema
+from mqops.operations.schemas.registry import Candidate as Candidate
+from mqops.operations.shared.reading import Window as Window
+from mqops.operations.topics.alter import GrowTopic as GrowTopic
+from mqops.operations.topics.config import ConfigureTopic as ConfigureTopic
+from mqops.operations.topics.config import TopicConfig
+from mqops.operations.topics.create import CreateTopic as CreateTopic
+from mqops.operations.topics.delete import DeleteTopic as DeleteTopic
 from mqops.operations.topics.describe import TopicDescription
-from mqops.operations.topics.purge import PurgeTopic
-from mqops.operations.undo.undo import UndoWrite
-from mqops.support.errors import MqopsError
-
-__all__ = [
-    "AclBinding",
-    "Approvals",
-    "Candidate",
-    "ChangeAcls",
-    "Client",
-    "ConfigureTopic",
-    "CreateGroup",
-    "CreateTopic",
-    "Criteria",
-    "DeleteGroup",
-    "DeleteSchema",
-    "DeleteTopic",
-    "GrowTopic",
-    "ImportMessages",
-    "MirrorMessages",
-    "MqopsError",
-    "Outcome",
-    "Preview",
-    "ProduceMessage",
-    "PurgeDlq",
-    "PurgeTopic",
-    "RedriveDlq",
-    "RegisterSchema",
-    "Request",
-    "ResetOffsets",
-    "SearchBounds",
-    "UndoWrite",
-    "Window",
-]
+from mqops.operations.topics.purge import PurgeTopic as PurgeTopic
+from mqops.operations.undo.undo import UndoWrite as UndoWrite
+from mqops.support.errors import MqopsError as MqopsError
 
 class Client(BaseClient):
     def topics(self, pattern: str = ...) -> Listing[TopicDescription]: ...

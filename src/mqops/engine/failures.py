@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 
 from mqops.support import errors
+from mqops.support.partial_writes import PartialWrite
 
 
 @contextlib.contextmanager
@@ -14,15 +15,12 @@ def reporting_partial_failure(
     try:
         yield
     except (Exception, KeyboardInterrupt) as error:
-        is_reported = isinstance(error, errors.PartialFailureError)
-        if is_reported or not (changed() or errors.leaves_doubt(error)):
+        if isinstance(error, errors.PartialFailureError) or not (
+            changed() or errors.leaves_doubt(error)
+        ):
             raise
-        raise errors.PartialFailureError(
-            "the change was cut short, and may or may not have been made",
-            cause=errors.describe_error(error),
-            uncertain=[summary],
-            suggestion=next_step,
-        ) from error
+        message = "the change was cut short, and may or may not have been made"
+        PartialWrite(message, uncertain=[summary], suggestion=next_step).raise_for(error)
 
 
 def record_outcomes(made: str, recorders: Iterable[Callable[[], None]]) -> None:

@@ -30,6 +30,7 @@ from mqops.governance import plans
 from mqops.governance.plans import Place, PlanFile
 from mqops.governance.undo import UndoRecord, UndoStore
 from mqops.support import errors, times
+from mqops.support.partial_writes import PartialWrite
 
 _ROWS_AUDITED = 50
 
@@ -63,7 +64,11 @@ def execute(
     invocation: Invocation, request: Request, consent: Consent, saved: PlanFile | None = None
 ) -> Outcome:
     """Authorizes and makes a change. With `saved`, only if its effect is still that plan's."""
-    return [make() for make in prepare(invocation, request, consent, saved)][-1]
+    made: list[Outcome] = []
+    for make in prepare(invocation, request, consent, saved):
+        with PartialWrite("only some steps were made", succeeded=[str(o.sentence) for o in made]):
+            made.append(make())
+    return made[-1]
 
 
 def prepare(

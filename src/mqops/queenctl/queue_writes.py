@@ -18,7 +18,7 @@ from mqops.operations.topics.delete import TOPIC_DELETE
 from mqops.queenctl.output import CommandOutput, Row
 from mqops.queenctl.planning import NO_UNDO, PlanDraft, WriteResult
 from mqops.queenctl.server import QueenServer, server_of
-from mqops.support.errors import BackendError, ConflictError, UsageError
+from mqops.support.errors import ConflictError, PartialFailureError, UsageError
 from mqops.support.text import plural
 from mqops.support.times import format_duration
 
@@ -146,7 +146,8 @@ def _plan_settings(
         )
         echo = reply.parse(dict[str, object]).get("options")
         if isinstance(echo, dict) and (ignored := _ignored(sent, echo)):
-            raise BackendError(f"the broker configured {name!r}, but with {_assignments(ignored)}")
+            message = f"the broker configured {name!r}, but with {_assignments(ignored)}"
+            raise PartialFailureError(message)
         return WriteResult(f'configured "{name}"', CommandOutput.of(reply))
 
     draft = PlanDraft(server, request, f'{"configure" if queue else "create"} "{name}"', [name])

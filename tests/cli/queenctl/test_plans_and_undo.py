@@ -213,3 +213,18 @@ def test_mqgov_names_a_later_write_that_is_for_queenctl_to_undo(open_queen):
     ok("cg", "seek", group, queue, "--to", "beginning")
     shown = mqgov("--backend", "queen", "undo", "--last", "--dry-run")
     assert "a later write is for queenctl to undo" in shown.out + shown.err
+
+
+def test_a_setting_that_the_broker_changed_otherwise_can_still_be_undone(open_queen, monkeypatch):
+    queue = open_queen.filled(1)
+    before = open_queen.option(queue, "lease_time")
+    with monkeypatch.context() as patch:  # this Queen takes every option as it is sent
+        patch.setattr("mqops.queenctl.queue_writes._ignored", lambda *_: {"priority": 1})
+        error = fails(2, "queue", "configure", queue, "--lease-time", 7)
+    assert "but with priority=1" in error
+    assert (audit()[-1]["error"]["code"], open_queen.option(queue, "lease_time")) == (
+        "PARTIAL_FAILURE",
+        7,
+    )
+    ok("undo", "--last", "--yes")
+    assert open_queen.option(queue, "lease_time") == before

@@ -105,6 +105,7 @@ def _click_type(parameter: FlagParameter) -> object:
         return click.Choice(flag.choices, case_sensitive=False)
     if float in types:
         return click.FloatRange(flag.at_least, flag.at_most)
-    if int in types and flag.at_least is not None:
-        return click.IntRange(int(flag.at_least), int(flag.at_most) if flag.at_most else None)
+    if int in types and (flag.at_least, flag.at_most) != (None, None):
+        low, high = (None if each is None else int(each) for each in (flag.at_least, flag.at_most))
+        return click.IntRange(low, high)
     return next((each for each in (bool, int) if each in types), str)

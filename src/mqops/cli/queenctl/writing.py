@@ -41,7 +41,7 @@ def write(
         return 0
     steps = prepare(app, request, saved)
     if not labels:
-        return _show(app, steps[0](), line)
+        return max(_show(app, make(), line) for make in steps)
     for done, (label, make) in enumerate(zip(labels, steps, strict=True)):
         try:
             outcome = make()

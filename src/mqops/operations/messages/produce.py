@@ -141,7 +141,9 @@ def _command(
 
 @MESSAGE_PRODUCE.change()
 def _change(
-    topic: flags.TopicName, body: Annotated[str, Flag("--body")], key: _Key = None
+    topic: flags.TopicName,
+    body: Annotated[str, Flag("--body", may_be_empty=True)],
+    key: _Key = None,
 ) -> ProduceMessage:
     """Send one message."""
     return ProduceMessage(topic, flags.bytes_of(key), flags.bytes_of(body))
