@@ -8,7 +8,6 @@ Every user of the machine can reach loopback, so each start makes a token that o
 
 import secrets
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
@@ -16,6 +15,7 @@ from msgspec import Struct
 from mqops.brokers.backend import SettingValue
 from mqops.contexts.model import SANDBOX, Context, ContextPolicy
 from mqops.contexts.paths import StatePaths
+from mqops.embedded.binary import Notify
 from mqops.embedded.server import LocalServer, running_server, start_server, stop_server
 from mqops.support import files
 from mqops.support.redaction import register_secret
@@ -25,8 +25,6 @@ POLICY = ContextPolicy(protected_topics=("payments",), reveal=True)
 _LOCK_TIMEOUT = 900.0
 _MARKER = "seeded"
 _TOKEN_FILE = "token"
-
-Notify = Callable[[str], None]
 
 
 class SandboxStatus(Struct, frozen=True, rename="camel"):

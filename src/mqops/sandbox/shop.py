@@ -86,10 +86,10 @@ class _Shop:
         pull = self._api.request(f"CONSUMER.MSG.NEXT.{stream}.{group}", {"no_wait": True})
         for _ in range(limit):
             (delivery,) = self._api.wire.pull(pull, 1)
-            if not delivery.reply_to:
+            if not delivery.reply:
                 return
-            offset = DeliveryMetadata(delivery.reply_to).sequence
-            self._api.wire.exchange([NatsRequest(delivery.reply_to, verdict(offset))])
+            offset = DeliveryMetadata(delivery.reply).sequence
+            self._api.wire.exchange([NatsRequest(delivery.reply, verdict(offset))])
 
     def await_dead_letters(self) -> None:
         """Wait until the server has sent every advisory, which it does in its own time."""

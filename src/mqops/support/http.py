@@ -9,7 +9,7 @@ import time
 import urllib.request
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import msgspec
@@ -26,6 +26,7 @@ from mqops.support.tls import TlsFiles, client_context
 MAX_REPLY_BYTES = 256 * 1024 * 1024
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
+_Shape = TypeVar("_Shape")
 Query = Mapping[str, str | int | None]
 
 
@@ -64,6 +65,13 @@ class HttpReply:
                 f"{self.origin} answered HTTP {self.status} with something that is not JSON",
                 suggestion="Check that the URL is the service's own API.",
             ) from None
+
+    def error_body(self, shape: type[_Shape]) -> _Shape:
+        """What a refusal says; `shape`'s defaults if the body is something else."""
+        try:
+            return msgspec.json.decode(self.body, type=shape)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            return shape()
 
     def excerpt(self) -> str:
         return " ".join(self.body[:500].decode("utf-8", "replace").split())

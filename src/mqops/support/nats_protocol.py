@@ -5,8 +5,11 @@ their receivers is paid once a run. The order of messages and control lines is k
 blocks stay raw bytes, and bytes of a subject that are not UTF-8 become surrogate escapes.
 """
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
 from typing import Final
+
+from mqops import __version__
 
 MAX_CONTROL_LINE: Final = 1 << 20  # an INFO line lists every server of the cluster
 MAX_MESSAGE: Final = 65 << 20  # no server may be set above 64 MiB
@@ -122,6 +125,14 @@ class NatsParser:
         if run:
             self._on_messages(run_sid, run)
         return position
+
+
+def connect_line(name: str, login: Mapping[str, str], *, pedantic: bool) -> bytes:
+    """The line that logs a client in. Empty fields of `login` are left out."""
+    options = {"name": name, "lang": "python", "version": __version__, "protocol": 1}
+    options |= {"verbose": False, "pedantic": pedantic, "headers": True, "no_responders": True}
+    options |= {key: value for key, value in login.items() if value}
+    return b"CONNECT " + json.dumps(options, separators=(",", ":")).encode() + b"\r\n"
 
 
 def publish_line(subject: str, reply: str, header_size: int, payload_size: int) -> bytes:

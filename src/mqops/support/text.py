@@ -34,6 +34,13 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def one_of(text: str, *words: str) -> str:
+    """`text` in lower case, if it is one of `words`. If not, a ValueError that lists them."""
+    if text.lower() not in words:
+        raise ValueError(join_words(list(words), "or"))
+    return text.lower()
+
+
 def join_words(words: list[str], conjunction: str = "and") -> str:
     """A list in prose: `a`, `a and b`, `a, b and c`."""
     if len(words) < 2:

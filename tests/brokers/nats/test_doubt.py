@@ -3,8 +3,9 @@
 import pytest
 
 from mqops.brokers.model import Message
-from mqops.brokers.nats.wire import NatsConnection, NatsReply
+from mqops.brokers.nats.wire import NatsConnection
 from mqops.support.errors import PartialFailureError
+from mqops.support.nats_protocol import NatsMessage
 from tests.contract.driver import Record
 
 
@@ -20,7 +21,8 @@ def tamper(monkeypatch, alter):
 def test_a_message_that_another_subscriber_answers_is_uncertain(backend, driver, name, monkeypatch):
     driver.create_topic(name)
     tamper(
-        monkeypatch, lambda sent, reply: NatsReply(b"", b"hi") if sent.payload == b"2" else reply
+        monkeypatch,
+        lambda sent, reply: NatsMessage("", "", b"", b"hi") if sent.payload == b"2" else reply,
     )
     with pytest.raises(PartialFailureError) as failure:
         backend.produce(backend.describe_topic(name), [Message(body=b"1"), Message(body=b"2")])
@@ -31,7 +33,7 @@ def test_a_message_that_another_subscriber_answers_is_uncertain(backend, driver,
 def test_a_dlq_purge_that_stops_halfway_says_so(backend, driver, monkeypatch):
     dlq = backend.resolve_dlq(driver.dead_letter([Record(b"1")])[0], None, None)
     cuts = backend.preview_dlq_purge(dlq, False).cuts
-    refusal = NatsReply(b"", b'{"error": {"code": 500}}')
+    refusal = NatsMessage("", "", b"", b'{"error": {"code": 500}}')
     tamper(monkeypatch, lambda sent, reply: refusal if b"TERMINATED" in sent.payload else reply)
     with pytest.raises(PartialFailureError) as failure:
         backend.purge_dlq(dlq, cuts)

@@ -100,10 +100,7 @@ class RegistryApi:
 
 
 def _refusal(reply: "HttpReply", doing: str, may_quote_schema: bool) -> errors.MqopsError:
-    try:
-        said = msgspec.json.decode(reply.body, type=_RegistryErrorBody)
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        said = _RegistryErrorBody()
+    said = reply.error_body(_RegistryErrorBody)
     message = f"the schema registry at {reply.origin} refused to {doing}"
     text = (said.message or reply.excerpt())[:2000]
     kind: type[errors.MqopsError] = errors.BackendError

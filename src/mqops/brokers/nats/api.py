@@ -11,12 +11,14 @@ import msgspec
 
 from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.nats import api_types
-from mqops.brokers.nats.api_types import ApiReply, ConsumerInfo, StoredMessage, StreamInfo
+from mqops.brokers.nats.api_types import ApiReply, ConsumerInfo, StreamInfo
 from mqops.brokers.nats.spec import server_urls
-from mqops.brokers.nats.wire import NatsConnection, NatsReply, NatsRequest
+from mqops.brokers.nats.wire import NatsConnection, NatsRequest
 from mqops.brokers.transport import first_to_answer
 from mqops.support import errors
 from mqops.support.errors import BackendError, MqopsError, NotFoundError, UsageError
+from mqops.support.nats_protocol import NatsMessage
+from mqops.support.nats_types import ApiFault, StoredMessage
 from mqops.support.subjects import is_publishable
 
 _Shape = TypeVar("_Shape")
@@ -161,7 +163,7 @@ class JetStreamApi:
             if answer.message:
                 found.append(answer.message)
             elif not answer.error or answer.error.err_code != _NO_MESSAGE:
-                failure = answer.error or api_types.ApiErrorInfo(description="empty reply")
+                failure = answer.error or ApiFault(description="empty reply")
                 raise refusal(f"read {stream}", failure)
         return found
 
@@ -180,8 +182,8 @@ class JetStreamApi:
             if seen >= page.total or not size:
                 return
 
-    def _decode(self, reply: NatsReply, shape: type[_Shape]) -> _Shape:
-        if reply.status == b"503":
+    def _decode(self, reply: NatsMessage, shape: type[_Shape]) -> _Shape:
+        if reply.status() == 503:
             where = f"the domain {self.domain}" if self.domain else "this account"
             raise BackendError(
                 f"NATS at {self.wire.address} has no JetStream that answers for {where}",
@@ -202,7 +204,7 @@ def is_name(text: str) -> bool:
     return bool(_NAME.fullmatch(text)) and len(text.encode()) <= 255
 
 
-def refusal(doing: str, failure: api_types.ApiErrorInfo) -> MqopsError:
+def refusal(doing: str, failure: ApiFault) -> MqopsError:
     return _ERRORS.get(failure.err_code, BackendError)(
         f"JetStream refused to {doing}",
         cause=f"{failure.description} (error {failure.err_code or failure.code})",

@@ -3,28 +3,14 @@
 A `config` is kept whole, so that writing it back loses no setting of a newer server.
 """
 
-from datetime import datetime
 from typing import Any
 
 from msgspec import Struct, field
 
+from mqops.support.nats_types import ApiFault, ClusterInfo, StoredMessage
 from mqops.support.subjects import covers
 
 Config = dict[str, Any]
-
-
-class Peer(Struct):
-    """A server that holds a replica of a stream."""
-
-    name: str
-    current: bool = False
-
-
-class StreamCluster(Struct):
-    # A lone server has none, and names its random id as the leader.
-    name: str = ""
-    leader: str = ""
-    replicas: list[Peer] = []
 
 
 class StreamState(Struct):
@@ -55,7 +41,7 @@ class StreamInfo(Struct):
     config: Config
     created: str
     state: StreamState
-    cluster: StreamCluster | None = None
+    cluster: ClusterInfo | None = None
     # How many subjects there are, in a reply that holds one page of them.
     total: int = 0
 
@@ -129,31 +115,10 @@ class ConsumerInfo(Struct):
         return self.num_waiting or int(self.push_bound)
 
 
-class StoredMessage(Struct, gc=False):
-    """A message, as `STREAM.MSG.GET` returns it."""
-
-    subject: str
-    seq: int
-    time: str
-    hdrs: bytes = b""
-    data: bytes = b""
-
-    @property
-    def moment(self) -> datetime:
-        """Its time, cut to microseconds and never rounded up, so a read from it finds it."""
-        return datetime.fromisoformat(self.time)
-
-
-class ApiErrorInfo(Struct):
-    code: int = 0
-    err_code: int = 0
-    description: str = ""
-
-
 class ApiReply(Struct, gc=False):
     """Any reply that is not a description of one stream or consumer."""
 
-    error: ApiErrorInfo | None = None
+    error: ApiFault | None = None
     message: StoredMessage | None = None
     purged: int = 0
     # In the answer to a publish.

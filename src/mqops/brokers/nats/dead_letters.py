@@ -18,13 +18,14 @@ from mqops.brokers.capabilities import RedriveJob
 from mqops.brokers.model import Count, DeadLetter, Dlq, Message, PartitionId, Preflight, Span, Topic
 from mqops.brokers.nats import headers
 from mqops.brokers.nats.api import JetStreamApi, is_name
-from mqops.brokers.nats.api_types import StoredMessage, StreamInfo
+from mqops.brokers.nats.api_types import StreamInfo
 from mqops.brokers.nats.log import NatsLog
 from mqops.brokers.nats.producer import NatsPublisher
 from mqops.brokers.nats.routing import SubjectTransform
 from mqops.brokers.nats.topics import NatsStreams, to_topic
 from mqops.brokers.steps import in_batches
 from mqops.support import errors
+from mqops.support.nats_types import StoredMessage
 from mqops.support.subjects import intersects
 from mqops.support.text import plural
 

@@ -5,8 +5,9 @@ import binascii
 import re
 
 from mqops.brokers.model import KEY_HEADER, Headers, Message
-from mqops.brokers.nats.api_types import StoredMessage, StreamInfo
+from mqops.brokers.nats.api_types import StreamInfo
 from mqops.brokers.nats.routing import listens_on
+from mqops.support.nats_types import StoredMessage
 
 # For a key that a line of text cannot hold.
 BINARY_KEY_HEADER = f"{KEY_HEADER}-base64"

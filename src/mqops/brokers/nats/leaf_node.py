@@ -10,9 +10,10 @@ from datetime import timedelta
 from secrets import token_hex
 
 from mqops.brokers.nats.api import JetStreamApi
-from mqops.brokers.nats.api_types import ConsumerInfo, StoredMessage, StreamInfo
-from mqops.brokers.nats.wire import NatsReply
+from mqops.brokers.nats.api_types import ConsumerInfo, StreamInfo
 from mqops.support.errors import BackendError, MqopsError, NotSupportedError
+from mqops.support.nats_protocol import DeliveryMetadata, NatsMessage
+from mqops.support.nats_types import StoredMessage
 from mqops.support.times import EPOCH
 
 _STRETCH_BYTES = 16 << 20
@@ -61,10 +62,10 @@ def pull(
     try:
         while (left := min(most, made.num_pending) - len(found)) and size < _STRETCH_BYTES:
             replies = api.wire.pull(request, min(left, width))
-            found += [_stored(reply) for reply in replies if reply.reply_to]
+            found += [_stored(each) for each in replies if each.reply]
             size += sum(len(reply.payload) for reply in replies)
-            if statuses := {reply.status for reply in replies if not reply.reply_to}:
-                if statuses != {b"404"}:
+            if statuses := {each.status() for each in replies if not each.reply}:
+                if statuses != {404}:
                     raise BackendError(f"JetStream stopped delivering {name} to mqgov's consumer")
                 break
     finally:
@@ -77,9 +78,7 @@ def _safe_size(api: JetStreamApi) -> int:
     return (api.wire.greeting.max_payload - _ENVELOPE_BYTES) * 3 // 4
 
 
-def _stored(reply: NatsReply) -> StoredMessage:
-    """A delivered message. Its ack subject holds its place, after a domain and account if long."""
-    tokens = reply.reply_to.split(".")
-    sequence, _, nanoseconds = map(int, tokens[5:8] if len(tokens) == 9 else tokens[7:10])
-    time = EPOCH + timedelta(microseconds=nanoseconds // 1000)
-    return StoredMessage(reply.subject, sequence, time.isoformat(), reply.headers, reply.payload)
+def _stored(delivery: NatsMessage) -> StoredMessage:
+    place = DeliveryMetadata(delivery.reply)
+    time = (EPOCH + timedelta(microseconds=int(place.timestamp) // 1000)).isoformat()
+    return StoredMessage(delivery.subject, place.sequence, time, delivery.headers, delivery.payload)

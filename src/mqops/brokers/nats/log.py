@@ -8,8 +8,9 @@ from datetime import datetime
 from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
 from mqops.brokers.nats import headers, leaf_node
 from mqops.brokers.nats.api import JetStreamApi
-from mqops.brokers.nats.api_types import StoredMessage, StreamInfo
+from mqops.brokers.nats.api_types import StreamInfo
 from mqops.support.errors import AuthError, BackendError
+from mqops.support.nats_types import StoredMessage
 
 # Without `exact`, a count that needs reading stops here and gives a bound.
 READ_BOUND = 20_000

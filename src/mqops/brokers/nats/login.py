@@ -26,7 +26,7 @@ def login_fields(connection: ConnectionSettings, url: str, nonce: str) -> dict[s
         _, fields["sig"] = _sign(text, path, nonce)
     elif path := connection.text("natsNkeyFile"):
         fields["nkey"], fields["sig"] = _sign(read_text(Path(path).expanduser()), path, nonce)
-    return {name: value for name, value in fields.items() if value}
+    return fields
 
 
 def _find(pattern: re.Pattern[str], text: str, path: str, what: str) -> str:

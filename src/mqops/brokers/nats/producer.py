@@ -13,10 +13,11 @@ from mqops.brokers.nats import headers
 from mqops.brokers.nats.api import JetStreamApi, refusal
 from mqops.brokers.nats.api_types import ApiReply, StreamInfo
 from mqops.brokers.nats.routing import listens_on, route
-from mqops.brokers.nats.wire import NatsReply, NatsRequest
+from mqops.brokers.nats.wire import NatsRequest
 from mqops.brokers.steps import SendTally
 from mqops.support import errors
 from mqops.support.errors import AlreadyExistsError, MqopsError, NetworkError, UsageError
+from mqops.support.nats_protocol import NatsMessage
 
 _MOST_IN_FLIGHT = 256
 _MOST_HEADER_BYTES = 65_535
@@ -172,7 +173,7 @@ def _batches(messages: Sequence[Message]) -> Iterator[list[Message]]:
         yield run
 
 
-def _outcome(topic: Topic, reply: NatsReply) -> ProduceReceipt | MqopsError:
+def _outcome(topic: Topic, reply: NatsMessage) -> ProduceReceipt | MqopsError:
     try:
         answer = msgspec.json.decode(reply.payload, type=ApiReply)
     except msgspec.DecodeError:
@@ -186,10 +187,10 @@ def _outcome(topic: Topic, reply: NatsReply) -> ProduceReceipt | MqopsError:
         )
     if answer.stream != topic.name:
         # When another subscriber answers, the stream may have stored the message all the same.
-        kind = errors.BackendError if reply.status else NetworkError
+        kind = errors.BackendError if reply.status() else NetworkError
         return kind(
             f"{topic.name} did not confirm the message",
-            cause="nothing listens there" if reply.status else "something else answered first",
+            cause="nothing listens there" if reply.status() else "something else answered first",
             suggestion="Check that the stream still exists, and who listens on its subjects.",
         )
     return ProduceReceipt(0, answer.seq)

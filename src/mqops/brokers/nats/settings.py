@@ -11,7 +11,7 @@ from mqops.brokers.nats.api import JetStreamApi
 from mqops.brokers.nats.api_types import Config
 from mqops.support.errors import UsageError
 from mqops.support.subjects import intersects, is_valid
-from mqops.support.text import join_words
+from mqops.support.text import one_of
 from mqops.support.times import parse_duration
 
 SECOND = 10**9
@@ -42,12 +42,7 @@ def _limit(text: str) -> int:
 
 
 def _choice(*words: str) -> _StreamSetting:
-    def parse(text: str) -> str:
-        if text.lower() not in words:
-            raise ValueError(join_words(list(words), "or"))
-        return text.lower()
-
-    return _StreamSetting(words[0], parse)
+    return _StreamSetting(words[0], lambda text: one_of(text, *words))
 
 
 def _nanoseconds(text: str) -> int:
@@ -76,7 +71,7 @@ def _show_transform(transform: dict[str, str] | None) -> str:
 _SINCE = {"allow_msg_ttl": (2, 11), "allow_msg_schedules": (2, 12)}
 _LIMIT = _StreamSetting(-1, _limit)
 _SWITCH = _StreamSetting(
-    False, lambda text: _choice("true", "false").parse(text) == "true", lambda on: str(on).lower()
+    False, lambda text: one_of(text, "true", "false") == "true", lambda on: str(on).lower()
 )
 _SETTINGS = {
     "allow_direct": _SWITCH,
@@ -95,7 +90,7 @@ _SETTINGS = {
     "max_msg_size": _LIMIT,
     "max_msgs": _LIMIT,
     "max_msgs_per_subject": _LIMIT,
-    "num_replicas": _StreamSetting(1, lambda text: int(str(_choice(*"12345").parse(text)))),
+    "num_replicas": _StreamSetting(1, lambda text: int(one_of(text, *"12345"))),
     "retention": _choice("limits", "interest", "workqueue"),
     "storage": _choice("file", "memory"),
     "subject_transform": _StreamSetting(None, _transform, _show_transform),

@@ -8,10 +8,11 @@ from mqops.brokers import model
 from mqops.brokers.model import Count, Preflight, PurgeRange, Span, Topic
 from mqops.brokers.nats import settings
 from mqops.brokers.nats.api import NAME_RULE, JetStreamApi, is_name
-from mqops.brokers.nats.api_types import Config, StreamCluster, StreamInfo
+from mqops.brokers.nats.api_types import Config, StreamInfo
 from mqops.brokers.nats.log import NatsLog
 from mqops.brokers.steps import run_steps
 from mqops.support.errors import AlreadyExistsError, NotFoundError, UsageError
+from mqops.support.nats_types import ClusterInfo
 from mqops.support.text import join_words, plural
 
 # Key-value buckets, object stores, and the server's own MQTT state.
@@ -106,7 +107,7 @@ class NatsStreams:
 
 def to_topic(stream: StreamInfo) -> Topic:
     state = stream.state
-    cluster = stream.cluster or StreamCluster()
+    cluster = stream.cluster or ClusterInfo()
     leader = cluster.leader if cluster.name and cluster.leader else None
     leaders = (leader,) if leader else ()
     replicas = leaders + tuple(peer.name for peer in cluster.replicas)

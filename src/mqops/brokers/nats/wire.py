@@ -10,33 +10,19 @@ from typing import NamedTuple
 
 import msgspec
 
-from mqops import __version__
 from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.nats.login import login_fields
 from mqops.brokers.nats.spec import DEFAULT_PORT
 from mqops.brokers.transport import Transport
+from mqops.support import nats_protocol
 from mqops.support.addresses import parse_address
 from mqops.support.errors import AuthError, BackendError, MqopsError, NetworkError
-from mqops.support.nats_protocol import MAX_CONTROL_LINE, NatsMessage, NatsParser, publish_line
+from mqops.support.nats_protocol import MAX_CONTROL_LINE, NatsMessage, NatsParser, connect_line
+from mqops.support.nats_types import ServerInfo
 from mqops.support.pins import Pin
 from mqops.support.tls import TlsFiles, client_context
 
 _MAX_REPLY = 128 << 20  # the largest message, 64 MiB, arrives as base64
-
-
-class ServerGreeting(msgspec.Struct):
-    """What a server says of itself in its INFO line."""
-
-    version: str = ""
-    cluster: str | None = None
-    jetstream: bool = False
-    domain: str = ""
-    max_payload: int = 1 << 20
-    tls_required: bool = False
-    tls_available: bool = False
-    tls_verify: bool = False
-    nonce: str = ""
-    connect_urls: list[str] = []
 
 
 class NatsRequest(NamedTuple):
@@ -47,20 +33,6 @@ class NatsRequest(NamedTuple):
     headers: bytes = b""
 
 
-class NatsReply(NamedTuple):
-    """The answer to a request, or a pulled message. `headers` is the raw header block."""
-
-    headers: bytes
-    payload: bytes
-    reply_to: str = ""
-    subject: str = ""
-
-    @property
-    def status(self) -> bytes:
-        """Such as `b"503"`, when nobody listens on the subject. Empty for an ordinary message."""
-        return self.headers[9:12] if self.headers[8:9] == b" " else b""
-
-
 class NatsConnection:
     """A logged-in connection to one server. After any error it is `closed` for good."""
 
@@ -69,7 +41,7 @@ class NatsConnection:
     ) -> None:
         """A `probe` stops after the greeting and TLS: it sends no login, and takes no request."""
         self.address = parse_address(url, DEFAULT_PORT)
-        self.greeting = ServerGreeting()
+        self.greeting = ServerInfo()
         self._timeout = connection.timeout
         self._inbox = f"{connection.text('natsInboxPrefix', '_INBOX')}.{token_hex(11)}"
         self._sent = 0
@@ -97,12 +69,12 @@ class NatsConnection:
     def closed(self) -> bool:
         return self._transport.closed
 
-    def exchange(self, requests: Sequence[NatsRequest]) -> list[NatsReply]:
+    def exchange(self, requests: Sequence[NatsRequest]) -> list[NatsMessage]:
         """Sends all at once, and returns the first reply to each, in order."""
         inboxes = [f"{self._inbox}.{self._sent + n}" for n in range(len(requests))]
         self._sent += len(requests)
         waiting = set(inboxes)
-        replies: dict[str, NatsReply] = {}
+        replies: dict[str, NatsMessage] = {}
         with self._transport.exchanging(self._timeout):
             self._transport.send(b"".join(map(_frame, requests, inboxes)))
             while waiting:
@@ -112,11 +84,11 @@ class NatsConnection:
                     replies[message.subject] = _reply(message)
         return [replies[inbox] for inbox in inboxes]
 
-    def pull(self, request: NatsRequest, times: int) -> list[NatsReply]:
+    def pull(self, request: NatsRequest, times: int) -> list[NatsMessage]:
         """Sends a pull for one message several times. A message keeps its own subject."""
         inbox = f"{self._inbox}.{self._sent}"
         self._sent += 1
-        replies: list[NatsReply] = []
+        replies: list[NatsMessage] = []
         with self._transport.exchanging(self._timeout):
             self._transport.send(_frame(request, inbox) * times)
             while len(replies) < times:
@@ -135,7 +107,7 @@ class NatsConnection:
         line = self._transport.read_line(MAX_CONTROL_LINE)
         if not line.startswith(b"INFO "):
             raise self._transport.unreachable("what answers there is not a NATS server")
-        self.greeting = msgspec.json.decode(line[5:], type=ServerGreeting)
+        self.greeting = msgspec.json.decode(line[5:], type=ServerInfo)
         if not tls_first and (self.greeting.tls_required or self._wants_tls(connection, url)):
             if not (self.greeting.tls_required or self.greeting.tls_available):
                 pinned = next((pin.address for pin in self._pins(connection)), self.address)
@@ -147,11 +119,9 @@ class NatsConnection:
             self._secure(connection)
 
     def _log_in(self, connection: ConnectionSettings, url: str) -> None:
-        options = {"name": "mqgov", "lang": "python", "version": __version__, "protocol": 1}
-        options |= {"verbose": False, "headers": True, "no_responders": True}
-        options |= login_fields(connection, url, self.greeting.nonce)
+        login = login_fields(connection, url, self.greeting.nonce)
         subscription = f"SUB {self._inbox}.* 1\r\nPING\r\n".encode()
-        self._transport.send(b"CONNECT " + msgspec.json.encode(options) + b"\r\n" + subscription)
+        self._transport.send(connect_line("mqgov", login, pedantic=True) + subscription)
         while not self._ponged:
             self._read()
 
@@ -188,7 +158,7 @@ class NatsConnection:
         elif line == "PONG":
             self._ponged = True
         elif line.startswith("INFO "):
-            self.greeting = msgspec.json.decode(line[5:], type=ServerGreeting)
+            self.greeting = msgspec.json.decode(line[5:], type=ServerInfo)
         elif line.startswith("-ERR"):
             raise self._refusal(_valid_text(line[4:]).strip(" '"))
 
@@ -212,13 +182,13 @@ class NatsConnection:
 
 def _frame(request: NatsRequest, inbox: str) -> bytes:
     subject, payload, headers = request
-    line = publish_line(subject, inbox, len(headers), len(payload))
+    line = nats_protocol.publish_line(subject, inbox, len(headers), len(payload))
     return b"".join([line, headers, payload, b"\r\n"])
 
 
-def _reply(message: NatsMessage) -> NatsReply:
+def _reply(message: NatsMessage) -> NatsMessage:
     reply_to, subject = _valid_text(message.reply), _valid_text(message.subject)
-    return NatsReply(message.headers, message.payload, reply_to, subject)
+    return NatsMessage(subject, reply_to, message.headers, message.payload)
 
 
 def _valid_text(text: str) -> str:

@@ -26,10 +26,7 @@ class _ErrorBody(msgspec.Struct):
 
 
 def reason_of(reply: HttpReply) -> str:
-    try:
-        said = msgspec.json.decode(reply.body, type=_ErrorBody)
-    except (msgspec.DecodeError, ValueError):
-        said = _ErrorBody()
+    said = reply.error_body(_ErrorBody)
     reason = said.reason or said.message or reply.body[:4000].decode("utf-8", "replace")
     # A 500 comes between a banner and the broker's whole stack trace.
     message = reason.partition("Stacktrace:")[0].split("in the server ---", 1)[-1]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from mqops.brokers.framed import MalformedError
+from mqops.support.varints import encode_varint
 
 FieldValues = Mapping[int, int | str | bytes | Sequence[bytes] | None]
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
@@ -17,20 +18,11 @@ def encode(fields: FieldValues) -> bytes:
             continue
         for value in [given] if isinstance(given, int | str | bytes) else given:
             if isinstance(value, int):
-                out += _varint(number << 3 | _VARINT) + _varint(value & _UINT64)
+                out += encode_varint(number << 3 | _VARINT) + encode_varint(value & _UINT64)
             else:
                 data = value.encode("utf-8", "surrogateescape") if isinstance(value, str) else value
-                out += _varint(number << 3 | _BYTES) + _varint(len(data)) + data
+                out += encode_varint(number << 3 | _BYTES) + encode_varint(len(data)) + data
     return bytes(out)
-
-
-def _varint(value: int) -> bytearray:
-    out = bytearray()
-    while value > 0x7F:
-        out.append(value & 0x7F | 0x80)
-        value >>= 7
-    out.append(value)
-    return out
 
 
 def _read_varint(data: bytes, at: int) -> tuple[int, int]:

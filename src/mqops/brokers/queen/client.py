@@ -6,10 +6,9 @@ it did nothing.
 
 import ssl
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -24,7 +23,6 @@ from mqops.support.tls import TlsFiles
 
 T = TypeVar("T")
 R = TypeVar("R")
-Query: TypeAlias = Mapping[str, str | int | None]
 
 DEFAULT_TIMEOUT = 30.0
 MAX_CONNECTIONS = 64
@@ -122,7 +120,7 @@ class QueenClient:
         return self._checked(answer, "GET /health", accept=(503,))
 
     def get(
-        self, path: str, query: Query | None = None, *, missing: NotFoundError | None = None
+        self, path: str, query: http.Query | None = None, *, missing: NotFoundError | None = None
     ) -> QueenReply:
         return self.send("GET", path, query=query, resend=True, missing=missing)
 
@@ -132,7 +130,7 @@ class QueenClient:
         path: str,
         body: object = None,
         *,
-        query: Query | None = None,
+        query: http.Query | None = None,
         resend: bool = False,
         extra_time: float = 0,
         missing: NotFoundError | None = None,
@@ -181,7 +179,7 @@ class QueenClient:
             raise missing  # how the 0.x line says 404
         if answer.ok or answer.status in accept:
             return QueenReply(answer.status, answer.body, f"{answer.origin} to {request}", resent)
-        refusal = _refusal(answer)
+        refusal = answer.error_body(_Refusal)
         cause = refusal.error or answer.excerpt() or None
         message = f"{answer.origin} answered {request} with HTTP {answer.status}"
         if answer.status == 401:
@@ -206,15 +204,9 @@ class QueenClient:
         raise errors.BackendError(message, cause=cause, suggestion=advice)
 
 
-def _refusal(answer: http.HttpReply) -> _Refusal:
-    with suppress(msgspec.DecodeError, ValueError, RecursionError):
-        return msgspec.json.decode(answer.body, type=_Refusal)
-    return _Refusal()
-
-
 def _retry_after(answer: http.HttpReply) -> float | None:
     """Seconds to wait, if the broker turned the request away untouched and will soon take it."""
-    untouched = answer.status == 503 and _refusal(answer).code in _NOTHING_DONE
+    untouched = answer.status == 503 and answer.error_body(_Refusal).code in _NOTHING_DONE
     if answer.status != 429 and not untouched:
         return None
     asked = answer.headers.get("Retry-After", "")

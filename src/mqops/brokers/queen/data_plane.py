@@ -13,8 +13,9 @@ from typing import Literal
 
 import msgspec
 
-from mqops.brokers.queen.client import QueenClient, Query, Verdict, api_path
+from mqops.brokers.queen.client import QueenClient, Verdict, api_path
 from mqops.support.errors import BackendError, NotSupportedError
+from mqops.support.http import Query
 from mqops.support.times import format_instant
 
 QUEUE_MODE = "__QUEUE_MODE__"

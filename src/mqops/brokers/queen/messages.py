@@ -11,8 +11,9 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from mqops.brokers.queen.client import QueenClient, QueenReply, Query, api_path
+from mqops.brokers.queen.client import QueenClient, QueenReply, api_path
 from mqops.support.errors import BackendError, NotFoundError
+from mqops.support.http import Query
 from mqops.support.times import EPOCH, format_instant
 
 # The broker cuts the times that it shows to this.

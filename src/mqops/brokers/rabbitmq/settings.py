@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from mqops.brokers.model import TopicSpec
 from mqops.brokers.rabbitmq.queue_info import QueueInfo, Release
 from mqops.support.errors import UsageError
-from mqops.support.text import join_words
+from mqops.support.text import one_of
 
 Value = str | int | bool
 
@@ -28,12 +28,7 @@ def _number(least: int) -> Callable[[str], int]:
 
 
 def _choice(*words: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        if text.lower() not in words:
-            raise ValueError(join_words(list(words), "or"))
-        return text.lower()
-
-    return parse
+    return lambda text: one_of(text, *words)
 
 
 def _age(text: str) -> str:
@@ -72,9 +67,7 @@ _AT_CREATION = CHANGEABLE | {
     "overflow": _SettingRule(_choice("drop-head", "reject-publish", "reject-publish-dlx"), _QUEUES),
     "queue-mode": _SettingRule(_choice("default", "lazy"), ("classic",)),
     "queue-version": _SettingRule(_number(1), ("classic",)),
-    "single-active-consumer": _SettingRule(
-        lambda t: _choice("true", "false")(t) == "true", _QUEUES
-    ),
+    "single-active-consumer": _SettingRule(lambda t: one_of(t, "true", "false") == "true", _QUEUES),
     "stream-filter-size-bytes": _SettingRule(_number(16), ("stream",)),
     "queue-type": _SettingRule(_choice(*_TYPES), _TYPES),
     "stream-max-segment-size-bytes": _SettingRule(_number(1), ("stream",)),

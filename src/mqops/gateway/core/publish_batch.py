@@ -6,9 +6,10 @@ import msgspec
 
 from mqops.gateway.core.outcomes import REFUSED, is_retryable, outcome_of
 from mqops.gateway.core.routing import BoundStream
-from mqops.gateway.net.nats.jetstream import ApiFault, PubAck
+from mqops.gateway.net.nats.jetstream import PubAck
 from mqops.gateway.net.nats.link import NatsLink
 from mqops.support.nats_protocol import NatsMessage
+from mqops.support.nats_types import ApiFault
 
 # The states of a publish until it has an outcome, which is never negative.
 WAITING: Final = -1

@@ -13,6 +13,8 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar, Union, cast, get_
 
 from msgspec import Struct, structs
 
+from mqops.support.varints import encode_varint
+
 Int8 = Annotated[int, "b"]
 Int16 = Annotated[int, "h"]
 Int32 = Annotated[int, "i"]
@@ -96,15 +98,6 @@ class _ByteReader:
         }
 
 
-def unsigned_varint(value: int) -> bytes:
-    digits = bytearray()
-    while value >= 0x80:
-        digits.append(value & 0x7F | 0x80)
-        value >>= 7
-    digits.append(value)
-    return bytes(digits)
-
-
 # The values are as varied as the annotations that these functions are built from.
 _Reader = Callable[[_ByteReader], Any]
 _Writer = Callable[[bytearray, Any], None]
@@ -126,7 +119,7 @@ def _length(layout: struct.Struct, flexible: bool) -> _Codec:
         return _fixed(layout)
     return (
         lambda source: source.unsigned_varint() - 1,
-        lambda out, size: out.extend(unsigned_varint(size + 1)),
+        lambda out, size: out.extend(encode_varint(size + 1)),
     )
 
 

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Iterable, Iterator
 
 from mqops.brokers.kafka.wire import compression, records
-from mqops.brokers.kafka.wire.codec import unsigned_varint
 from mqops.brokers.kafka.wire.records import CHECKED, FRAMING, HEADER_BYTES, LENGTH_ENDS_AT, Batch
 from mqops.brokers.model import Message
+from mqops.support.varints import encode_varint
 
 # A record's time in milliseconds, and its encoded key, body and headers.
 Entry = tuple[int, bytes]
@@ -16,7 +16,7 @@ _WIDEST_TIME_SPAN = 1 << 62
 
 @functools.lru_cache(maxsize=1 << 15)
 def _varint(value: int) -> bytes:
-    return unsigned_varint((value << 1) ^ (value >> 63))
+    return encode_varint((value << 1) ^ (value >> 63))
 
 
 def _nullable(data: bytes | None) -> bytes:

@@ -6,7 +6,8 @@ from typing import cast
 from mqops.gateway.amqp.queues.records import QueueRecord
 from mqops.gateway.common.keys import escape_token
 from mqops.gateway.core.routing import BoundStream
-from mqops.gateway.net.nats.jetstream import ConsumerInfo, StreamMessage, with_retries
+from mqops.gateway.net.nats.jetstream import ConsumerInfo, with_retries
+from mqops.support.nats_types import StoredMessage
 
 
 def consumer_name(queue: QueueRecord) -> str:
@@ -25,7 +26,7 @@ def start_of(consumer: ConsumerInfo) -> int:
 
 async def next_stored(
     stream: BoundStream, consumer: ConsumerInfo, after: int
-) -> StreamMessage | None:
+) -> StoredMessage | None:
     """The consumer's first message after this sequence, asked of the stream's leader."""
     filters = consumer.config.get("filter_subjects") or [consumer.config.get("filter_subject")]
     start = max(after + 1, start_of(consumer))

@@ -7,7 +7,6 @@ import contextlib
 import re
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
-from datetime import datetime
 from weakref import WeakValueDictionary
 
 from mqops.gateway.net.nats import jetstream as js
@@ -199,8 +198,7 @@ class KeyValue:
             stored = await js.with_retries(lambda: self.jetstream.get(self.stream, query))
         if stored is None:
             return None
-        written = datetime.fromisoformat(stored.time).timestamp()
-        return self._entry(stored.message(), stored.seq, written)
+        return self._entry(stored.message(), stored.seq, stored.moment.timestamp())
 
     async def _write(self, key: str, value: bytes, headers: bytes, timeout: float) -> int:
         subject = self._write_prefix + key

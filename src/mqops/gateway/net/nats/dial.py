@@ -1,7 +1,6 @@
 """Opens one NATS connection: TCP, INFO, TLS, CONNECT, and the PONG that confirms the login."""
 
 import asyncio
-import json
 import random
 import ssl
 from collections.abc import Sequence
@@ -11,29 +10,15 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from mqops import __version__
 from mqops.gateway.config.model import Credentials, NatsSettings
 from mqops.support.errors import AuthError, UnreachableError
 from mqops.support.nats_keys import sign
-from mqops.support.nats_protocol import MAX_CONTROL_LINE
+from mqops.support.nats_protocol import MAX_CONTROL_LINE, connect_line
+from mqops.support.nats_types import ServerInfo
 from mqops.support.tls import TlsFiles, client_context
 
 # So that one silent server of a cluster cannot use up a whole login's time.
 SERVER_TIMEOUT = 3.0
-
-
-class ServerInfo(msgspec.Struct):
-    """What a server says of itself in its INFO line."""
-
-    version: str = ""
-    max_payload: int = 1 << 20
-    auth_required: bool = False
-    tls_required: bool = False
-    tls_available: bool = False
-    nonce: str = ""
-    domain: str = ""
-    ldm: bool = False
-    connect_urls: list[str] = []
 
 
 class LoginReader(asyncio.Protocol):
@@ -177,15 +162,4 @@ def _connect_line(credentials: Credentials, name: str, nonce: str) -> bytes:
         public_key, secrets["sig"] = sign(credentials.seed, nonce)
         if not credentials.jwt:
             secrets["nkey"] = public_key
-    options = {
-        "verbose": False,
-        "pedantic": False,
-        "lang": "python",
-        "version": __version__,
-        "name": name,
-        "protocol": 1,
-        "headers": True,
-        "no_responders": True,
-        **{key: value for key, value in secrets.items() if value},
-    }
-    return b"CONNECT " + json.dumps(options, separators=(",", ":")).encode() + b"\r\n"
+    return connect_line(name, secrets, pedantic=False)

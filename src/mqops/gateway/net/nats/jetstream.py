@@ -16,7 +16,7 @@ import msgspec
 from mqops.gateway.net.nats.faults import STORE_FAILED, StorageFaults
 from mqops.gateway.net.nats.link import REPLY_TIMEOUT, NatsLink
 from mqops.support.errors import BackendError, MqopsError, NetworkError
-from mqops.support.nats_protocol import NatsMessage
+from mqops.support.nats_types import ApiFault, ClusterInfo, StoredMessage
 
 SECOND = 1_000_000_000  # JetStream counts in nanoseconds
 RETRY_TIMEOUT = 20.0  # outlasts the election of a leader
@@ -35,14 +35,6 @@ _FRACTION = re.compile(r"\.(\d+)")
 
 T = TypeVar("T")
 Body = Mapping[str, object]  # of a request
-
-
-class ApiFault(msgspec.Struct):
-    """The `error` object of a JetStream response."""
-
-    code: int = 0
-    err_code: int = 0
-    description: str = ""
 
 
 class ApiError(BackendError):
@@ -142,11 +134,6 @@ class StreamState(msgspec.Struct):
     consumer_count: int = 0
 
 
-class ClusterInfo(msgspec.Struct):
-    name: str = ""  # none on a lone server, which still calls itself the leader
-    leader: str = ""
-
-
 class StreamInfo(ApiResponse):
     config: StreamConfig = msgspec.field(default_factory=StreamConfig)
     state: StreamState = msgspec.field(default_factory=StreamState)
@@ -177,21 +164,8 @@ class ConsumerInfo(ApiResponse):
     ts: str = ""  # when this was so
 
 
-class StreamMessage(msgspec.Struct):
-    """A message as STREAM.MSG.GET returns it."""
-
-    subject: str
-    seq: int
-    hdrs: bytes = b""
-    data: bytes = b""
-    time: str = ""
-
-    def message(self) -> NatsMessage:
-        return NatsMessage(self.subject, "", self.hdrs, self.data)
-
-
 class _MessageResponse(ApiResponse):
-    message: StreamMessage | None = None
+    message: StoredMessage | None = None
 
 
 R = TypeVar("R", bound=ApiResponse)
@@ -241,17 +215,17 @@ class JetStreamClient:
     async def last_sequence(self, stream: str) -> int:
         return (await self.leader_info(stream)).state.last_seq
 
-    async def get(self, stream: str, query: Body) -> StreamMessage | None:
+    async def get(self, stream: str, query: Body) -> StoredMessage | None:
         """One message, from the leader: by `seq`, `last_by_subj`, or `seq` and `next_by_subj`."""
         with ignoring(NO_MESSAGE):
             return (await self.call(f"STREAM.MSG.GET.{stream}", query, _MessageResponse)).message
         return None
 
-    async def find(self, stream: str, query: Body) -> StreamMessage | None:
+    async def find(self, stream: str, query: Body) -> StoredMessage | None:
         """`get` with retries, once the link's budget has room for the largest message."""
         link = self.link
 
-        async def attempt() -> StreamMessage | None:
+        async def attempt() -> StoredMessage | None:
             key, admitted = link.token(), asyncio.Event()
             largest = link.info.max_payload * 4 // 3  # in base64
             link.pulls.reserve_when_free(key, largest, lambda _: admitted.set())

@@ -20,9 +20,10 @@ from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.config.model import Credentials
 from mqops.gateway.net.asyncio_adapter import ProtocolAdapter
 from mqops.gateway.net.nats.budget import PullBudget
-from mqops.gateway.net.nats.dial import DialedConnection, Dialer, ServerInfo
+from mqops.gateway.net.nats.dial import DialedConnection, Dialer
 from mqops.support.errors import AuthError, MqopsError, NetworkError, UnreachableError
 from mqops.support.nats_protocol import NatsMessage, NatsParser, NatsProtocolError, publish_line
+from mqops.support.nats_types import ServerInfo
 
 log = logging.getLogger("mqops.gateway")
 
