@@ -5,7 +5,7 @@ UV := $(BIN)/uv
 UV_VERSION := 0.13.15
 PIN := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header
 SUITES = $(or $(BROKER),$(shell $(PYTHON) tests/suites.py))
-BACKENDS = $(or $(BROKER),kafka nats pulsar queen rabbitmq rocketmq)
+BACKENDS = $(or $(BROKER),$(basename $(notdir $(wildcard tests/contract/drivers/[a-z]*.py))))
 CASES ?= 200
 SEED ?= 0
 

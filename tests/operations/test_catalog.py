@@ -7,10 +7,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from mqops.cli.mqgov import PROGRAM
+from mqops.engine.plan import Request
+from mqops.engine.verbs import Verb
 from mqops.operations import catalog
+from mqops.operations.topics import alter
+from mqops.support.errors import ValidationError
 from tests.commands import mqgov
 
 ROOT = Path(__file__).parents[2]
@@ -48,6 +53,25 @@ def test_the_verb_that_contributing_shows_needs_no_other_file(broker, tmp_path):
     }
     events = mqgov("audit", "query", "-o", "json").data["events"]
     assert [event["action"] for event in events].count("topic count") == 2
+
+
+def test_every_declared_verb_is_a_command_with_help():
+    """Catches a verb whose noun is misspelt, or that lacks its decorator or its docstring."""
+    helped = {each.command_path for each in PROGRAM.walk() if each.command.help}
+    declared = [each for each in catalog.audited_actions() if isinstance(each, Verb)]
+    assert [verb.name for verb in declared if f"mqgov {verb.name}" not in helped] == []
+
+
+def test_every_request_says_what_it_is_audited_as():
+    requests = catalog.request_types().values()
+    assert [r for r in requests if r.subject is Request.subject and not hasattr(r, "verb")] == []
+
+
+def test_two_requests_cannot_share_a_tag(monkeypatch):
+    twin = msgspec.defstruct("Twin", [], bases=(Request,), tag="topic purge", module=alter.__name__)
+    monkeypatch.setattr(alter, "Twin", twin, raising=False)
+    with pytest.raises(ValidationError, match=r"PurgeTopic.* has the tag of .*alter\.Twin"):
+        catalog.restore_request({"type": "topic purge", "topic": "orders"}, "a plan")
 
 
 @pytest.fixture

@@ -146,6 +146,8 @@ class Plan:
     audit: AuditFields = field(default_factory=AuditFields)
     # The resource for the audit records, where the request alone does not say.
     resource: str = ""
+    # What the audit records say of the effect, if more than its summary.
+    diff: str = ""
     # Why it needs --yes even where no approval is enforced, if it does.
     confirmation: str = ""
     # What to do after a failure that leaves the outcome in doubt.
@@ -155,9 +157,11 @@ class Plan:
 
     @classmethod
     def combining(cls, request: Request, steps: "Sequence[Plan]") -> "Plan":
-        """The plan that a person approves for several writes. The riskiest gives it its name."""
+        """The plan that a person approves for several writes. The riskiest leads, and names it."""
         by_risk = sorted(steps, key=lambda step: -step.targets[0].risk.tier)
-        rows = [(step.effect.summary, " ".join(row)) for step in steps for row in step.effect.rows]
+        rows = [
+            (step.effect.summary, " ".join(row)) for step in by_risk for row in step.effect.rows
+        ]
         facts = {
             name if name == "cluster" else f"step {number} {name}": value
             for number, step in enumerate(steps, 1)
@@ -173,6 +177,7 @@ class Plan:
             preflight=sum((step.preflight for step in steps), Preflight()),
             undo=Undo(qualities.pop() if len(qualities) == 1 else "approximate"),
             confirmation="; ".join(filter(None, (step.confirmation for step in steps))),
+            diff="",
             steps=steps,
         )
 

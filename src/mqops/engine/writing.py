@@ -176,7 +176,7 @@ def _observe(invocation: Invocation, request: Request, audit: AuditRecorder) -> 
 
 def _describe(plan: Plan, audit: AuditRecorder) -> None:
     audit.action, audit.resource = plan.targets[0].action, plan.resource or plan.pinned.subject()[1]
-    audit.context, audit.diff = plan.targets[0].context, plan.effect.summary
+    audit.context, audit.diff = plan.targets[0].context, plan.diff or plan.effect.summary
     audit.fields.tier, audit.fields.undoes = plan.targets[0].risk.tier.name, plan.audit.undoes
     if fingerprints := _fingerprints(plan):
         audit.fields.clusters = list(fingerprints.values())

@@ -52,7 +52,7 @@ class UndoStore:
             raise NotFoundError(
                 f"no write with the id {identifier!r} saved anything to undo",
                 suggestion="A write that can be undone prints its id, and 'mqgov audit query' "
-                "shows it. For the newest, run: mqgov undo --last",
+                "shows it. For the newest, give --last.",
             )
         return self._read(self._path(identifier))
 
@@ -64,7 +64,8 @@ class UndoStore:
             raise NotFoundError(
                 "there is no write of this context to undo",
                 suggestion="Resets, group deletions, config changes and ACL changes can be undone. "
-                "Purged messages come back only from their --backup, by 'mqgov message import'.",
+                "Purged messages come back only from their --backup, by 'mqgov message import'. "
+                "mqgov and queenctl each undo their own writes.",
             )
         return max(open_records, key=lambda record: record.time)
 

@@ -42,14 +42,18 @@ def audited_actions(*, with_queenctl: bool = False) -> list[Action]:
 
 def request_types(*, public_only: bool = False) -> dict[str, type[Request]]:
     """The requests by their stored tags. The public ones are those of verbs that are not local."""
-    return {
-        str(value.__struct_config__.tag): value
-        for module in _all_modules(with_queenctl=not public_only)
-        if not public_only or any(not verb.local for verb in _declared([module], Verb))
-        for value in vars(module).values()
-        if isinstance(value, type) and issubclass(value, Request)
-        if value.__module__ == module.__name__
-    }
+    found: dict[str, type[Request]] = {}
+    for module in _all_modules(with_queenctl=not public_only):
+        if public_only and all(verb.local for verb in _declared([module], Verb)):
+            continue
+        for each in vars(module).values():
+            is_request = isinstance(each, type) and issubclass(each, Request)
+            if not is_request or each.__module__ != module.__name__:
+                continue
+            # With a shared tag, a saved plan would run as another write.
+            if (first := found.setdefault(str(each.__struct_config__.tag), each)) is not each:
+                raise ValidationError(f"{each} has the tag of {first}")
+    return found
 
 
 def restore_request(stored: Mapping[str, Any], source: str) -> Request:

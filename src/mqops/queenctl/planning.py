@@ -61,12 +61,14 @@ class PlanDraft:
         lines = [*self.details, *filter(None, [self.confirmation])]
         state = msgspec.json.encode([impact, self.state], order="sorted")
         facts = {"queues": ", ".join(queues)} if queues else {}
-        facts["state"] = hashlib.sha256(state).hexdigest()
+        facts["state sha256"] = hashlib.sha256(state).hexdigest()
         action = self.action or self.request.subject()[0]
+
+        diff = "; ".join([summary, *lines])
 
         def applied() -> Applied:
             result = apply()
-            return Applied(summary, "", result, "; ".join([summary, *lines]), result.warnings)
+            return Applied(summary, "", result, diff, result.warnings)
 
         return Plan(
             self.request,
@@ -77,6 +79,7 @@ class PlanDraft:
             self.undo,
             lambda: ("", impact),
             resource="/".join(filter(None, [group, ",".join(queues)])),
+            diff=diff,
             confirmation=self.confirmation,
             how_to_check="Look at the broker's state before you repeat it.",
         )

@@ -220,11 +220,32 @@ def test_a_setting_that_the_broker_changed_otherwise_can_still_be_undone(open_qu
     before = open_queen.option(queue, "lease_time")
     with monkeypatch.context() as patch:  # this Queen takes every option as it is sent
         patch.setattr("mqops.queenctl.queue_writes._ignored", lambda *_: {"priority": 1})
-        error = fails(2, "queue", "configure", queue, "--lease-time", 7)
+        error = fails(2, "queue", "configure", queue, "--lease-time", 7, "--yes")
     assert "but with priority=1" in error
     assert (audit()[-1]["error"]["code"], open_queen.option(queue, "lease_time")) == (
         "PARTIAL_FAILURE",
-        7,
+        "7",
     )
     ok("undo", "--last", "--yes")
     assert open_queen.option(queue, "lease_time") == before
+
+
+def test_the_last_undo_does_not_overwrite_a_later_setting_that_has_none(open_queen):
+    queue = open_queen.filled(1)
+    earlier = undo_of("queue", "configure", queue, "--lease-time", 6, "--yes")
+    ok("queue", "configure", queue, "--retention", 99999, "--yes")  # which this Queen never shows
+    assert "would overwrite it" in fails(2, "undo", "--last", "--yes")
+    assert open_queen.option(queue, "lease_time") == "6"
+    assert "retentionSeconds=0" in queenctl(*earlier, "--yes").err
+
+
+def test_every_audit_record_and_refusal_has_the_details(open_queen):
+    old, new = open_queen.filled(2), unique("q")
+    open_queen.consume(old, "g", 1)
+    ok("queue", "configure", unique("q"), "--lease-time", 60)
+    assert ["leaseTime: new -> 60" in record["diff"] for record in audit()[-2:]] == [True, True]
+    ok("cg", "seek", "g", old, "--to", "end", "--yes")
+    assert ok("undo", "--last", "--dry-run").startswith("[dry-run] would undo it: g will replay")
+    guard(open_queen.url, protected_topics=(old,))
+    manifest = f"name: {new}\ntask: t\n---\nkind: cg\nname: g\nqueue: {old}\nseek-to: end\n"
+    assert "in all: replay" in fails(3, "apply", "-f", "-", "--yes", stdin=manifest)

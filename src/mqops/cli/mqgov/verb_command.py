@@ -12,6 +12,7 @@ from mqops.cli.common.flag_types import ParsedType
 from mqops.cli.mqgov.flags import GLOBAL_FLAGS, GLOBAL_SPELLINGS, context_names
 from mqops.engine.verbs import NO_DEFAULT, FlagParameter, Verb, flag_parameters
 from mqops.governance.risk import describe_risk
+from mqops.support.errors import NotSupportedError
 
 # Global flags that select nothing, so that an empty one can widen nothing.
 _NOTES = (
@@ -25,7 +26,8 @@ class VerbCommand(click.Command):
 
     def __init__(self, verb: Verb, words: Sequence[str]) -> None:
         declared = verb.on_command_line
-        assert declared is not None, f"{verb.name} is declared without a command"
+        if declared is None:
+            raise NotSupportedError(f"the verb {verb.name!r} decorates no function or request")
         parameters = flag_parameters(declared.declared)
         parameters += verb.more_flags(words, GLOBAL_SPELLINGS) if verb.more_flags else ()
         parameters = list(map(_beside_global_flags, parameters))

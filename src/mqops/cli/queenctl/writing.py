@@ -95,7 +95,8 @@ def preview(
     for step in outcome.steps or [outcome]:
         shown, impact = step.preview, step.result if isinstance(step.result, dict) else {}
         needs = {"tier": shown.tier, "guarded": guarded, "required": list(shown.required)}
-        documents.append({"dryRun": True, "would": shown.summary, **impact, **needs})
+        would = shown.summary if shown.columns == ("DETAIL",) else f"undo it: {shown.summary}"
+        documents.append({"dryRun": True, "would": would, **impact, **needs})
         if app.wants_data:
             continue
         rows = impact["rows"] if list_rows else []
@@ -103,7 +104,7 @@ def preview(
         if guarded:
             required = " ".join(shown.required) or "nothing more"
             lines.append(f"the server is guarded: {shown.tier}, needs {required}")
-        app.line(f"[dry-run] would {shown.summary}")
+        app.line(f"[dry-run] would {would}")
         for line in lines:
             app.line(f"  {line}")
     if app.wants_data:

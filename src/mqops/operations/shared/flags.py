@@ -66,7 +66,7 @@ def _header(text: str) -> tuple[str, bytes | None]:
 
 TopicName = Annotated[str, Flag("TOPIC")]
 GroupName = Annotated[str, Flag("GROUP")]
-Pattern = Annotated[str, Flag("--pattern", "Only names that match.", metavar="GLOB")]
+Pattern = Annotated[str, Flag("--pattern", "Only names that match this glob.", metavar="GLOB")]
 Partitions = Annotated[
     tuple[str, ...],
     Flag("--partition", "Only this partition; may be repeated.", metavar="N", collect=_partitions),

@@ -57,8 +57,8 @@ class UndoWrite(Request, frozen=True, tag="undo"):
         facts = {"undoes": f"{write}: {record.summary}"}
         which = f'this undoes {write}, whose preview said "{record.summary}"'
         rough = ("the saved state is approximate",) if record.quality != "exact" else ()
-
-        passed = self._passed_over(invocation, record, store) if self.id is None else ()
+        passed = _later_writes(invocation, record, store, plan) if self.id is None else ()
+        asked = [plan.confirmation] if plan.confirmation else []  # --yes would hide it
 
         def apply() -> Applied:
             done = plan.apply()
@@ -70,35 +70,37 @@ class UndoWrite(Request, frozen=True, tag="undo"):
             pinned=UndoWrite(record.id),
             effect=structs.replace(plan.effect, facts=plan.effect.facts | facts),
             apply=apply,
-            preflight=warns(which, *rough, *passed) + plan.preflight,
+            preflight=warns(which, *rough, *passed, *asked) + plan.preflight,
             audit=structs.replace(plan.audit, undoes=record.id),
             resource=plan.pinned.subject()[1],
         )
 
-    def _passed_over(
-        self, invocation: Invocation, record: UndoRecord, store: UndoStore
-    ) -> list[str]:
-        """Names the later writes that this cannot undo, since someone may have one in mind."""
 
-        def remark(event: Mapping[str, Any]) -> str:
-            tool, kept = event.get("tool", "mqgov"), store.has(event["id"])
-            if kept and (tool == invocation.tool or store.get(event["id"]).undone):
-                return ""
-            why = f"is for {tool} to undo" if kept else "cannot be undone"
-            return f"{why}, and stays: {event['action']} {event['target'].get('resource', '')}"
-
-        later = [
-            line
-            for event in query(invocation.paths.audit_log, AuditFilter(since=record.time), 0).events
-            if _changed_a_broker(event)
-            and event.get("clusters", [record.cluster])[0] == record.cluster
-            and (line := remark(event))
-        ]
-        named = list(dict.fromkeys(later[-_NAMED:]))
-        lines = [f"a later write {each}" for each in named]
-        if more := len(later) - len(named):
-            lines.append(f"{plural(more, 'more such write')}: see 'mqgov audit query'")
-        return lines
+def _later_writes(
+    invocation: Invocation, record: UndoRecord, store: UndoStore, plan: Plan
+) -> list[str]:
+    """Names the later writes that this cannot undo, and refuses if it would overwrite one."""
+    own = f"{plan.targets[0].action.name} {plan.resource or plan.pinned.subject()[1]}"
+    later = []
+    for event in query(invocation.paths.audit_log, AuditFilter(since=record.time), 0).events:
+        is_here = event.get("clusters", [record.cluster])[0] == record.cluster
+        if not (is_here and _changed_a_broker(event)):
+            continue
+        tool, kept = event.get("tool", "mqgov"), store.has(event["id"])
+        if kept and (tool == invocation.tool or store.get(event["id"]).undone):
+            continue
+        why = f"is for {tool} to undo" if kept else "cannot be undone"
+        write = f"{event['action']} {event['target'].get('resource', '')}"
+        if write == own and not kept:
+            raise ConflictError(
+                f"a later {write} {why}, and this undo would overwrite it",
+                suggestion=f"If you mean that: {invocation.command_line('undo', record.id)}",
+            )
+        fate = "this overwrites it" if write == own else "stays"
+        later.append(f"a later write {why}, and {fate}: {write}")
+    named = list(dict.fromkeys(later[-_NAMED:]))
+    more = len(later) - len(named)
+    return named + [f"{plural(more, 'more such write')}: see 'mqgov audit query'"] * bool(more)
 
 
 def _last(invocation: Invocation, store: UndoStore) -> UndoRecord:
