@@ -96,8 +96,8 @@ class BoundStream:
         for proceed in waiting or []:
             proceed()
 
-    async def delete_consumer(self, name: str) -> bool:
-        return await js.with_retries(lambda: self.jetstream.delete_consumer(self.name, name))
+    async def delete_consumer(self, name: str) -> None:
+        await js.with_retries(lambda: self.jetstream.delete_consumer(self.name, name))
 
     def learn(self, config: js.StreamConfig) -> None:
         self.retention = config.retention

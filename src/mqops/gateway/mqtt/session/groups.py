@@ -99,14 +99,19 @@ class SharedGroups:
         group = decode(entry, GroupRecord)
         if group is None or group.members:
             return
-        for stream in self._tenant.mqtt_routes.streams.values():
-            if stream.key in group.streams:
-                consumer = await _describe(stream, group.consumer)
-                # Several may take the group down at once. The one that deletes it counts.
-                deleted = await stream.delete_consumer(group.consumer)
-                if deleted and consumer is not None and stream.retention != "workqueue":
-                    unread = consumer.num_pending + consumer.num_ack_pending
-                    self._counters.dropped(cause, "group", group.name or entry.key, unread)
+        bound = self._tenant.mqtt_routes.streams.values()
+        streams = [stream for stream in bound if stream.key in group.streams]
+        # Several may take the group down at once, and NATS may tell each that it deleted the
+        # consumer. So the one whose write clears the marks counts. Format 1 never had any.
+        if group.marks or group.format == 1:
+            losing = [stream for stream in streams if stream.retention != "workqueue"]
+            consumers = [await _describe(stream, group.consumer) for stream in losing]
+            unread = sum(each.num_pending + each.num_ack_pending for each in consumers if each)
+            group.format, group.marks = FORMAT, {}
+            entry = await self._write(entry, group)
+            self._counters.dropped(cause, "group", group.name or entry.key, unread)
+        for stream in streams:
+            await stream.delete_consumer(group.consumer)
         await self._bucket.swap(entry.key, None, entry.revision)
 
     async def _add_member(self, membership: SharedMembership) -> GroupRecord:

@@ -267,12 +267,10 @@ class JetStreamClient:
             return await self.call(f"CONSUMER.INFO.{stream}.{name}", None, ConsumerInfo)
         return None
 
-    async def delete_consumer(self, stream: str, name: str) -> bool:
-        """Delete a consumer. Returns False if that, or its stream, was gone already."""
+    async def delete_consumer(self, stream: str, name: str) -> None:
+        """Delete a consumer. It succeeds too if that, or its stream, is gone already."""
         with ignoring(CONSUMER_NOT_FOUND, STREAM_NOT_FOUND):
             await self.call(f"CONSUMER.DELETE.{stream}.{name}", None, ApiResponse)
-            return True
-        return False
 
     async def move_consumer(self, stream: str, name: str, server: str) -> None:
         """Ask the consumer's leader to hand over to this server. Another may win the election."""
