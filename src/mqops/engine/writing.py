@@ -13,14 +13,7 @@ import msgspec
 from msgspec import structs
 
 from mqops.contexts import clusters
-from mqops.engine.approval import (
-    Consent,
-    approvals_outstanding,
-    approvals_required,
-    authorize,
-    confirm,
-    highest_risk,
-)
+from mqops.engine import approval
 from mqops.engine.audit import AuditRecorder, resource_type
 from mqops.engine.environment import WriteWindow
 from mqops.engine.failures import record_outcomes, reporting_partial_failure
@@ -61,7 +54,10 @@ def preview(
 
 
 def execute(
-    invocation: Invocation, request: Request, consent: Consent, saved: PlanFile | None = None
+    invocation: Invocation,
+    request: Request,
+    consent: approval.Consent,
+    saved: PlanFile | None = None,
 ) -> Outcome:
     """Authorizes and makes a change. With `saved`, only if its effect is still that plan's."""
     made: list[Outcome] = []
@@ -72,7 +68,10 @@ def execute(
 
 
 def prepare(
-    invocation: Invocation, request: Request, consent: Consent, saved: PlanFile | None = None
+    invocation: Invocation,
+    request: Request,
+    consent: approval.Consent,
+    saved: PlanFile | None = None,
 ) -> list[Callable[[], Outcome]]:
     """Authorizes all the steps of a request, or none. Returns for each a function that makes it."""
     audit = _recorder(invocation, request)
@@ -81,7 +80,7 @@ def prepare(
         plan = _observe_saved(invocation, request, audit, saved)
         shown = _preview_of(plan, audit)
         consent.announce(shown)
-        grant = authorize(invocation, plan.targets, consent, saved)
+        grant = approval.authorize(invocation, plan.targets, consent, saved)
         audit.fields.ticket, audit.fields.approvers = grant.ticket, grant.approvers
         _check_ready(invocation, plan)
         if grant.must_ask or (plan.confirmation and not (consent.approvals.yes or grant.approvers)):
@@ -89,10 +88,10 @@ def prepare(
                 raise errors.UsageError(
                     f"--yes is required: {plan.confirmation}", suggestion="Add --yes to go ahead."
                 )
-            confirm(consent, shown, "Go ahead?")
+            approval.confirm(consent, shown, "Go ahead?")
             plan = _after_asking(invocation, plan, audit, saved)
-            confirmed = Consent(replace(consent.approvals, yes=True))
-            authorize(invocation, plan.targets, confirmed, saved)
+            confirmed = approval.Consent(replace(consent.approvals, yes=True))
+            approval.authorize(invocation, plan.targets, confirmed, saved)
             _check_ready(invocation, plan)
     return [
         # The first step uses the saved plan up.
@@ -126,7 +125,7 @@ def _dry_outcome(
     name = audit.context.name if audit.context else ""
     generic = ChangePlan(audit.action.name, resource_type(audit.action), audit.resource, name, True)
     kind, result = plan.dry_result() if plan.dry_result else ("ChangePlan", generic)
-    needed, approvers = approvals_outstanding(invocation, plan.targets, saved)
+    needed, approvers = approval.approvals_outstanding(invocation, plan.targets, saved)
     if plan.confirmation and not (needed or approvers):
         needed = ["--yes"]
     shown = structs.replace(
@@ -160,7 +159,7 @@ def _observe_saved(
     claimed = [f"action: {saved.plan.action}", f"undo: {saved.plan.undo}"]
     found = [f"action: {audit.action.name}", f"undo: {plan.undo.quality}"]
     if saved.signatures:
-        tier = highest_risk(plan.targets).tier.name
+        tier = approval.highest_risk(plan.targets).tier.name
         claimed += [f"tier: {saved.plan.tier}", f"guarded by: {', '.join(saved.plan.guards)}"]
         found += [f"tier: {tier}", f"guarded by: {', '.join(plan.guards)}"]
     _check_unmoved(saved.plan.effect.lines() + claimed, plan.effect.lines() + found)
@@ -213,7 +212,7 @@ def _backend_warnings(plan: Plan) -> list[str]:
 
 
 def _preview_of(plan: Plan, audit: AuditRecorder) -> Preview:
-    risk = highest_risk(plan.targets)
+    risk = approval.highest_risk(plan.targets)
     return Preview(
         audit.action.name,
         audit.resource,
@@ -222,7 +221,7 @@ def _preview_of(plan: Plan, audit: AuditRecorder) -> Preview:
         plan.effect.rows,
         risk.tier.name,
         risk.reasons,
-        tuple(approvals_required(plan.targets)),
+        tuple(approval.approvals_required(plan.targets)),
         plan.preflight.blockers,
         tuple(dict.fromkeys([*plan.preflight.warnings, *_backend_warnings(plan)])),
         plan.undo.quality,

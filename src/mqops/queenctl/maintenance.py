@@ -38,8 +38,6 @@ class SetMaintenance(Request, frozen=True, tag="queenctl maintenance"):
 
 
 class RefreshStats(Request, frozen=True, tag="queenctl cg refresh-stats"):
-    """Makes the broker count its messages again."""
-
     def subject(self) -> tuple[Action, str]:
         return REFRESH_STATS, ""
 

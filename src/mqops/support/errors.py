@@ -85,8 +85,6 @@ class NotFoundError(MqopsError):
 
 
 class AlreadyExistsError(MqopsError):
-    """The thing to create exists already."""
-
     code = "RESOURCE_ALREADY_EXISTS"
 
 

@@ -15,12 +15,8 @@ from msgspec import structs
 
 from mqops.brokers import model
 from mqops.brokers.capabilities import RedriveJob
+from mqops.brokers.kafka import dead_letter_headers
 from mqops.brokers.kafka.client import KafkaClient
-from mqops.brokers.kafka.dead_letter_headers import (
-    failure_headers_of,
-    is_headers_only,
-    to_dead_letter,
-)
 from mqops.brokers.kafka.log import KafkaLog
 from mqops.brokers.kafka.producer import KafkaProducer
 from mqops.brokers.kafka.purge import KafkaPurger
@@ -35,13 +31,13 @@ from mqops.support.text import plural
 def _matches_filter(dlq: Dlq, message: Message) -> bool:
     if not (dlq.source or dlq.group):
         return True
-    failure = failure_headers_of(message)
+    failure = dead_letter_headers.failure_headers_of(message)
     return dlq.source in (None, failure.topic) and dlq.group in (None, failure.group)
 
 
 def _partition_in(target: Topic, message: Message) -> int | None:
     """The letter's original partition, if it is going home. Producers hash keys differently."""
-    failure = failure_headers_of(message)
+    failure = dead_letter_headers.failure_headers_of(message)
     if failure.topic != target.name or failure.partition is None:
         return None
     return failure.partition if failure.partition < len(target.partitions or ()) else None
@@ -90,7 +86,7 @@ class KafkaDeadLetters:
     def dead_letters(self, dlq: Dlq, limit: int) -> Generator[DeadLetter, None, None]:
         with closing(self._log.read(dlq.topic, dlq.topic.spans())) as messages:
             matching = filter(partial(_matches_filter, dlq), messages)
-            yield from map(to_dead_letter, islice(matching, limit))
+            yield from map(dead_letter_headers.to_dead_letter, islice(matching, limit))
 
     def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Preflight:
         self._require_all_match(dlq)
@@ -106,8 +102,8 @@ class KafkaDeadLetters:
     def check_letter(self, target: Topic, letter: DeadLetter) -> Preflight:
         copy = self.copy_of(target, letter)
         preflight = self._producer.check_message(target, copy)
-        failure = failure_headers_of(letter.message)
-        if is_headers_only(letter.message):
+        failure = dead_letter_headers.failure_headers_of(letter.message)
+        if dead_letter_headers.is_headers_only(letter.message):
             empty = "A share group's letter holds only the offset of its record, not a copy."
             preflight += Preflight((empty,))
         if failure.topic == target.name and copy.partition != failure.partition:
@@ -136,7 +132,7 @@ class KafkaDeadLetters:
                 suggestion="Kafka removes only from the start. To copy a part, use message mirror.",
             )
         with closing(self._log.read(topic, spans)) as messages:
-            letters = map(to_dead_letter, islice(messages, job.limit))
+            letters = map(dead_letter_headers.to_dead_letter, islice(messages, job.limit))
             for run in in_batches(letters, job.batch, lambda letter: letter.message):
                 self._move(topic, run, job)
                 yield from run

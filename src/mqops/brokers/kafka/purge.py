@@ -13,8 +13,6 @@ from mqops.brokers.model import Count, Preflight, PurgeCounts, PurgePreview, Pur
 
 
 class KafkaPurger:
-    """Previews and runs purges, and trims a DLQ after a redrive."""
-
     def __init__(self, client: KafkaClient, log: KafkaLog) -> None:
         self._client = client
         self._log = log

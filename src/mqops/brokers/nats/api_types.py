@@ -128,8 +128,6 @@ class ApiReply(Struct, gc=False):
 
 
 class ListPage(Struct):
-    """One page of a list of streams or consumers."""
-
     total: int
     streams: list[StreamInfo] | None = None
     consumers: list[ConsumerInfo] | None = None

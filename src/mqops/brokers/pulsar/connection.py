@@ -46,8 +46,6 @@ class CommandRefusedError(errors.BackendError):
 
 
 class PulsarConnection:
-    """One connection to a broker, or to a proxy."""
-
     def __init__(self, peer: FramedSocket) -> None:
         self._peer = peer
         self._requests = itertools.count(1)

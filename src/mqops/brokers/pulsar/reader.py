@@ -41,8 +41,6 @@ class TooSlowError(NetworkError, UnreadableError):
 
 
 class EntryReader:
-    """Reads a partition's entries, compacted ones included."""
-
     def __init__(self, pool: PulsarConnectionPool) -> None:
         self._pool = pool
 

@@ -46,8 +46,6 @@ class PushResult:
 
 
 class PoppedMessage(msgspec.Struct, rename="camel"):
-    """A message that a pop has leased."""
-
     transaction_id: str
     partition_id: str
     data: msgspec.Raw = msgspec.Raw(b"null")

@@ -33,8 +33,6 @@ class QueuePartition(msgspec.Struct, rename="camel"):
 
 
 class QueueDescription(msgspec.Struct, rename="camel"):
-    """A queue as the broker describes it, with live counts."""
-
     id: str
     name: str
     partitions: list[QueuePartition]

@@ -35,8 +35,6 @@ _NOTE = re.compile(r"\(\?#own=([^;)]*);base=([^)]*)\)$")
 
 
 class RabbitPolicy(msgspec.Struct, rename="kebab"):
-    """A policy or an operator policy, as the management API has it."""
-
     name: str
     pattern: str
     apply_to: str

@@ -31,8 +31,6 @@ class _Filter(Struct, rename="camel"):
 
 
 class OnlineConsumers(Struct, rename="camel"):
-    """A group's connected consumers, with their filters."""
-
     connection_set: list[_Client]
     subscription_table: dict[str, _Filter] = {}
     message_model: str | None = None

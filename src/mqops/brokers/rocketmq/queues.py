@@ -29,8 +29,6 @@ def is_legal(name: str) -> bool:
 
 
 class BrokerTopicConfig(Struct, frozen=True, rename="camel"):
-    """A topic's settings on one broker."""
-
     read_queue_nums: Annotated[int, Meta(ge=0, le=MAX_QUEUES)]
     write_queue_nums: Annotated[int, Meta(ge=0, le=MAX_QUEUES)]
     perm: int

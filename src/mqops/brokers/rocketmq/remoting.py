@@ -86,8 +86,6 @@ class SigningKeys(NamedTuple):
 
 
 class RemotingRequest(Struct, frozen=True):
-    """A request, before it is numbered and signed."""
-
     op: RequestCode
     fields: Mapping[str, str | int | bool] = {}
     body: bytes = b""

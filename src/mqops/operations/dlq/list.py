@@ -14,8 +14,6 @@ DLQ_LIST = Verb("dlq list", R0, needs=DlqLister)
 
 
 class DlqDescription(JsonResult, frozen=True):
-    """A dead-letter queue in a list."""
-
     coordinate: Coordinate
     native_model: str
     accuracy: Accuracy

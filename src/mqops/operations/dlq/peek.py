@@ -29,8 +29,6 @@ _SUMMARIZE = Flag(
 
 
 class CauseCount(JsonResult, frozen=True):
-    """How many letters died for one reason, on one topic."""
-
     reason: str | None
     origin: str | None
     count: int

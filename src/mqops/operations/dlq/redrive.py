@@ -66,8 +66,6 @@ class DlqRedriveResult(JsonResult, frozen=True):
 
 @dataclass
 class _Selection:
-    """The letters that a redrive is to move."""
-
     targets: collections.Counter[str] = field(default_factory=collections.Counter)
     extents: Extents = field(default_factory=Extents)
     tally: BodyTally = field(default_factory=BodyTally)

@@ -42,8 +42,6 @@ _STATUSES: dict[str, Status] = {
 
 
 class FleetMember(JsonResult, frozen=True, kw_only=True):
-    """One context in the answer, and whether it answered."""
-
     context: str
     status: Status
     error: str = ""

@@ -34,8 +34,6 @@ GROUP_CREATE = Verb(
 
 
 class StartPosition(Struct, frozen=True):
-    """Where a new group starts on one topic."""
-
     topic: str
     seeks: tuple[Seek, ...]
     incarnation: str | None = None

@@ -31,15 +31,11 @@ _MAX_STUCK_LISTED = 10
 
 
 class Assignment(JsonResult, frozen=True):
-    """A partition that a member reads."""
-
     topic: str
     partition: PartitionId
 
 
 class MemberDescription(JsonResult, frozen=True):
-    """One consumer of a group."""
-
     id: str
     host: str | None
     assignments: list[Assignment]
@@ -54,8 +50,6 @@ class Finding(JsonResult, frozen=True):
 
 
 class GroupDiagnosis(ClusterResult, frozen=True):
-    """A group's members and lag, and what was found about them."""
-
     coordinate: GroupCoordinate
     state: str | None
     members: int | None

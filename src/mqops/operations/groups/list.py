@@ -21,8 +21,6 @@ GROUP_LIST = Verb("group list", R0, needs=GroupReader, example="--lag")
 
 
 class GroupDescription(JsonResult, frozen=True):
-    """A group in a list."""
-
     coordinate: GroupCoordinate
     members: int | None
     state: str | None = None
@@ -30,8 +28,6 @@ class GroupDescription(JsonResult, frozen=True):
 
 
 class GroupLag(GroupDescription, frozen=True, kw_only=True):
-    """A group in a list, with its lag on all of its topics."""
-
     lag: int | None
     accuracy: Accuracy
     lag_seconds: float | None = None

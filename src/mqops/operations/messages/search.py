@@ -75,8 +75,6 @@ class ResumePoint(JsonResult, frozen=True):
 
 
 class MessageSearchResult(ClusterResult, frozen=True):
-    """What a search found, and how far it got."""
-
     coordinate: Coordinate
     count: int
     messages: list[MessageView]

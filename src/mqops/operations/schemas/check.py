@@ -14,8 +14,6 @@ SCHEMA_CHECK = Verb(
 
 
 class SchemaCheckResult(ClusterResult, frozen=True):
-    """Whether a schema is compatible, and if not, why."""
-
     subject: str
     version: str
     compatible: bool

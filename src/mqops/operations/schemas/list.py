@@ -12,8 +12,6 @@ SCHEMA_LIST = Verb("schema list", R0, needs=SchemaRegistry, example="--pattern '
 
 
 class SubjectName(JsonResult, frozen=True):
-    """A subject in a list."""
-
     subject: str
 
 

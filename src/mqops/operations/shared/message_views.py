@@ -93,8 +93,6 @@ def _content(data: bytes | None) -> ContentView:
 
 
 class MessageViewer:
-    """Makes the views of one topic's messages."""
-
     def __init__(self, cluster: ClusterHandle, topic: Topic, reveal: bool) -> None:
         self._cluster = cluster
         self._topic = topic

@@ -126,8 +126,6 @@ class TopicSetting(JsonResult, frozen=True):
 
 
 class TopicConfig(ClusterResult, frozen=True):
-    """A topic's settings."""
-
     coordinate: Coordinate
     settings: list[TopicSetting]
 

@@ -30,8 +30,6 @@ _REASONS: dict[type, str] = {
 
 
 class QueenBackend(Backend):
-    """The capabilities of one Queen broker."""
-
     name = "queen"
     reasons = _REASONS
 

@@ -16,8 +16,6 @@ from mqops.support.times import EPOCH, parse_instant
 
 
 class QueenBackups(QueenPart):
-    """Reads messages and dead letters exactly, for a backup."""
-
     def __init__(self, offsets: QueenOffsets) -> None:
         super().__init__(offsets)
         self._log = QueenLog(offsets)

@@ -34,8 +34,6 @@ class SeekMethod:
 
 @dataclass(frozen=True)
 class GroupCursors:
-    """A group's cursors on one queue, as offsets."""
-
     snapshot: QueueSnapshot
     member: groups.GroupOnQueue | None
     cursors: dict[str, groups.PartitionCursor]

@@ -26,8 +26,6 @@ _BATCH_BYTES = 16 * 1024 * 1024
 
 
 class QueenDeadLetters(QueenPart):
-    """Lists, redrives and purges dead letters."""
-
     selective = True
 
     def list_dlqs(self) -> list[model.DlqListing]:

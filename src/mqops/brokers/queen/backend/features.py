@@ -41,8 +41,6 @@ _GROUPS = {
 
 
 class QueenFeatures(QueenPart):
-    """Reports the options in use on a queue or a group."""
-
     features = FeatureTable("Queen", ("1.3", "1.3"), _QUEUES, _GROUPS)
 
     def topic_features(self, topic: str) -> FeaturesInUse:

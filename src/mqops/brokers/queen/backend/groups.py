@@ -27,8 +27,6 @@ class _Subscription(msgspec.Struct):
 
 
 class QueenGroups(QueenPart):
-    """Lists, moves, creates and deletes consumer groups."""
-
     groups_belong_to_topics = False
 
     def __init__(self, offsets: QueenOffsets) -> None:

@@ -29,8 +29,6 @@ _MAY_NOT_BE_NULL = (
 
 
 class QueenLog(QueenPart):
-    """Reads, counts and pushes messages."""
-
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
         snapshot = self._offsets.snapshot(topic.name)
         backlog = backlog_after(self._client, snapshot.queue, moment)

@@ -54,8 +54,6 @@ class QueueSnapshot:
 
 
 class QueenOffsets:
-    """Takes snapshots of queues with their offsets."""
-
     def __init__(self, client: QueenClient, warn: Callable[[str], None]) -> None:
         self.client = client
         self.warn = warn

@@ -29,8 +29,6 @@ MARKER_LIFE: Final = 600.0  # how long a deleted record leaves a trace for gatew
 
 
 class QueueCatalog:
-    """The cached records of exchanges and queues."""
-
     def __init__(self, bucket: KeyValue) -> None:
         self.exchanges: dict[str, ExchangeRecord] = dict(records.BUILT_IN)
         self.queues: dict[str, QueueRecord] = {}

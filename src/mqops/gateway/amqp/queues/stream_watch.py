@@ -37,8 +37,6 @@ _NO_MESSAGE: Final = "$MQGW.none"
 
 
 class StreamWatch:
-    """Watches one stream for the queues that read it."""
-
     def __init__(self, broker: QueueBroker, stream: BoundStream, counters: Counters) -> None:
         self._broker = broker
         self._stream = stream

@@ -91,8 +91,6 @@ IN_DISCONNECT: Final = IN_ACK | {SESSION_EXPIRY, SERVER_REFERENCE}
 
 
 class MqttProperties:
-    """The decoded properties of one packet, by type."""
-
     def __init__(self) -> None:
         self.numbers: dict[int, int] = {}
         self.texts: dict[int, str] = {}

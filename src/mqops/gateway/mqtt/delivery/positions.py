@@ -20,8 +20,6 @@ _FILTERS_ASKED = 32
 
 
 class SessionPositions:
-    """A session's position in each stream."""
-
     def __init__(self, context: SessionContext, outbox: Outbox) -> None:
         self.lock = asyncio.Lock()  # hold it to change a position other than by reading on
         self._context = context

@@ -13,12 +13,7 @@ from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.mqtt.codec import codes, packets
 from mqops.gateway.mqtt.codec.codes import RefusalError
 from mqops.gateway.mqtt.codec.packets import FilterRequest
-from mqops.gateway.mqtt.delivery.filters import (
-    admit_filters,
-    group_patterns,
-    own_patterns,
-    refusal_code,
-)
+from mqops.gateway.mqtt.delivery import filters
 from mqops.gateway.mqtt.delivery.group_reader import SharedGroupReader
 from mqops.gateway.mqtt.delivery.positions import SessionPositions
 from mqops.gateway.mqtt.delivery.replay import SessionReplay
@@ -90,7 +85,7 @@ class MqttSubscriber:
     async def _subscribe(self, packet_id: int, requests: list[FilterRequest]) -> None:
         held = self._table.subscriptions
         results = [codes.SUCCESS] * len(requests)
-        candidates = admit_filters(self._table, self._registry.usage, requests, results)
+        candidates = filters.admit_filters(self._table, self._registry.usage, requests, results)
         retained = [
             index
             for index, candidate in candidates.items()
@@ -125,7 +120,7 @@ class MqttSubscriber:
     async def unsubscribe(self, packet_id: int, names: list[str]) -> None:
         async with self._positions.lock:
             held = self._table.subscriptions
-            ending = [name for name in names if name in held and own_patterns(held[name])]
+            ending = [name for name in names if name in held and filters.own_patterns(held[name])]
             if ending and any(reader.waiting() != 0 for reader in self._stream_readers.values()):
                 self.outbox.hold()
                 await self._give_up(ending, Drop.UNSUBSCRIBED)
@@ -180,7 +175,7 @@ class MqttSubscriber:
 
     async def _establish(self, candidates: list[MqttSubscription]) -> list[int]:
         """Add the subscriptions that we and NATS allow. Returns each one's QoS or refusal."""
-        results = [refusal_code(self._table, candidate) for candidate in candidates]
+        results = [filters.refusal_code(self._table, candidate) for candidate in candidates]
         allowed = [each for each, code in zip(candidates, results, strict=True) if not code]
         try:
             for candidate in allowed:
@@ -218,7 +213,7 @@ class MqttSubscriber:
         since: dict[str, int] = {}
         times: dict[str, int] = {}
         try:
-            for stream in own_patterns(candidate):
+            for stream in filters.own_patterns(candidate):
                 key = stream.key
                 if key in options.since:
                     since[key], times[key] = options.since[key], options.since_times.get(key, 0)
@@ -226,7 +221,7 @@ class MqttSubscriber:
                 end = ends[stream] = ends.get(stream) or await stream.end()
                 since[key], times[key] = end.sequence, end.time
                 self._record.created.setdefault(key, end.created)
-            if group_patterns(candidate) and candidate.name not in self._group_readers:
+            if filters.group_patterns(candidate) and candidate.name not in self._group_readers:
                 await self._join(candidate)
         except ApiError as error:
             if error.status == 503:
@@ -241,7 +236,7 @@ class MqttSubscriber:
         return group_key(subscription.group or f"/{self._record.member}", subscription.topic_filter)
 
     async def _join(self, subscription: MqttSubscription) -> None:
-        key, parts = self._group_key(subscription), group_patterns(subscription)
+        key, parts = self._group_key(subscription), filters.group_patterns(subscription)
         if key not in self._record.groups:
             self._record.groups.append(key)  # first, so that the reaper could undo the rest
             await self._context.store.commit()
@@ -287,7 +282,7 @@ class MqttSubscriber:
         """The patterns that the session reads from each stream, and after which sequence."""
         starts: dict[BoundStream, dict[str, int]] = {}
         for subscription in self._table.subscriptions.values():
-            for stream, parts in own_patterns(subscription).items():
+            for stream, parts in filters.own_patterns(subscription).items():
                 since = subscription.options.since[stream.key]
                 known = starts.setdefault(stream, {})
                 for part in parts:
@@ -297,7 +292,9 @@ class MqttSubscriber:
     async def _leave_groups(self) -> None:
         held = self._table.subscriptions
         joined = {
-            name: self._group_key(each) for name, each in held.items() if group_patterns(each)
+            name: self._group_key(each)
+            for name, each in held.items()
+            if filters.group_patterns(each)
         }
         for name in self._group_readers.keys() - joined.keys():
             for reader in self._group_readers.pop(name):

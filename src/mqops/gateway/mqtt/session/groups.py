@@ -39,8 +39,6 @@ def group_key(name: str, topic_filter: str) -> str:
 
 @dataclass(frozen=True)
 class SharedMembership:
-    """One session's place in a shared group."""
-
     key: str
     name: str  # the filter as the client wrote it
     member: str

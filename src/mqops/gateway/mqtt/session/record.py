@@ -25,8 +25,6 @@ class VersionedRecord(msgspec.Struct, omit_defaults=True):
 
 
 class Will(msgspec.Struct, omit_defaults=True):
-    """A stored will."""
-
     topic: str
     payload: bytes
     qos: int = 0
@@ -45,8 +43,6 @@ class RetainedDue(msgspec.Struct, array_like=True, gc=False):
 
 
 class SubscriptionRecord(msgspec.Struct, omit_defaults=True):
-    """A stored subscription."""
-
     qos: int = 0
     no_local: bool = False
     retain_as_published: bool = False

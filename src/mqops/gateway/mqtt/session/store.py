@@ -22,8 +22,6 @@ MAX_WAITING: Final = 100_000
 
 
 class SessionStore:
-    """Commits one session's record."""
-
     def __init__(
         self, usage: QuotaUsage, claim: SessionClaim, on_lost: Callable[[MqopsError], None]
     ) -> None:

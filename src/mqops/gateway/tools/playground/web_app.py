@@ -11,14 +11,10 @@ import msgspec
 
 from mqops.gateway.net.http_server import ServerRequest, ServerResponse, json_response
 from mqops.gateway.server.runtime import Gateway
+from mqops.gateway.tools.playground import welcome
 from mqops.gateway.tools.playground.page_session import PageRequest, PageSession, PageStatus
 from mqops.gateway.tools.playground.refusals import explain, explain_malformed
 from mqops.gateway.tools.playground.storage_check import StorageCheck
-from mqops.gateway.tools.playground.welcome import (
-    connectable_address,
-    example_subject,
-    example_topic,
-)
 from mqops.support.addresses import Address
 from mqops.support.errors import MqopsError, UsageError
 
@@ -49,7 +45,7 @@ class WebApp:
             bound = self._gateway.addresses.get(name, [])
             for listener, address in zip(listeners, bound, strict=False):
                 if not listener.websocket and name not in endpoints:
-                    endpoints[name] = connectable_address(address)
+                    endpoints[name] = welcome.connectable_address(address)
         return endpoints | {"nats": self._nats}
 
     async def answer(self, request: ServerRequest) -> ServerResponse:
@@ -129,8 +125,8 @@ class WebApp:
             "instance": self._gateway.instance,
             "places": {name: str(address) for name, address in endpoints.items()},
             "bindings": [{"stream": each.stream, "subjects": each.subjects} for each in bindings],
-            "subject": example_subject(config),
-            "topic": example_topic(config),
+            "subject": welcome.example_subject(config),
+            "topic": welcome.example_topic(config),
         }
         self._sessions[session.key] = session
         try:
