@@ -10,7 +10,6 @@ from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Preview, WriteTarget
 from mqops.governance import policy, signatures
 from mqops.governance.plans import PlanFile
-from mqops.governance.policy import Approvals
 from mqops.governance.risk import R1, R2, Action, Risk
 from mqops.governance.tickets import check_ticket
 from mqops.support.errors import AuthorizationError
@@ -23,7 +22,7 @@ REVEAL = Action("message reveal", R1)
 class Consent:
     """The approvals that a caller gave, and how to `ask` a person, whose yes is `--yes`."""
 
-    approvals: Approvals = field(default_factory=Approvals)
+    approvals: policy.Approvals = field(default_factory=policy.Approvals)
     ask: Callable[[Preview | None, str], bool] | None = None
     # For a caller who can give no approval: even a free change then needs a signature.
     signed_only: bool = False
@@ -152,7 +151,7 @@ def reveal_error(doing: str, contexts: list[str]) -> AuthorizationError:
 
 
 def authorize_reveal(
-    invocation: Invocation, topic: Topic, approvals: Approvals, audit: AuditRecorder
+    invocation: Invocation, topic: Topic, approvals: policy.Approvals, audit: AuditRecorder
 ) -> None:
     """Lets a read show content, and has its audit record say so."""
     audit.fields.reveal = True

@@ -9,7 +9,6 @@ from mqops.engine import writing
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Outcome, Plan, Preview, Request
 from mqops.governance import plans
-from mqops.governance.plans import Place, PlanFile, SavedPlan
 from mqops.support import files, times
 from mqops.support.errors import UsageError
 from mqops.support.redaction import redact
@@ -29,12 +28,12 @@ def save_plan(
 
     def keep(plan: Plan, preview: Preview) -> str:
         now = times.now()
-        saved = SavedPlan(
+        saved = plans.SavedPlan(
             id=plans.new_identifier(),
             author=invocation.operator,
             created=now,
             expires=now + lifetime,
-            place=invocation.cluster.place if invocation.chosen_context else Place(),
+            place=invocation.cluster.place if invocation.chosen_context else plans.Place(),
             exact=invocation.options.exact,
             action=preview.action,
             tier=preview.tier,
@@ -45,7 +44,7 @@ def save_plan(
             undo=preview.undo,
             reason=redact(invocation.options.reason),
         )
-        plans.write_plan(destination, PlanFile(saved, saved.digest()), replace=False)
+        plans.write_plan(destination, plans.PlanFile(saved, saved.digest()), replace=False)
         return str(path)
 
     return writing.preview(invocation, request, keep)

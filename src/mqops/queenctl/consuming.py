@@ -13,7 +13,6 @@ import msgspec
 
 from mqops.brokers.queen import data_plane, messages, queues
 from mqops.brokers.queen.client import QueenClient
-from mqops.brokers.queen.data_plane import PoppedMessage, PopSource
 from mqops.support.errors import BackendError, MqopsError, NetworkError, UnreachableError
 from mqops.support.text import plural
 
@@ -50,18 +49,18 @@ class BatchConsumer:
     """
 
     client: QueenClient
-    source: PopSource
+    source: data_plane.PopSource
     auto_ack: bool
     write: Callable[[bytes], None]
     warn: Callable[[str], None]
 
-    def pop(self, batch: int, wait: float) -> list[PoppedMessage]:
+    def pop(self, batch: int, wait: float) -> list[data_plane.PoppedMessage]:
         popped = data_plane.pop(self.client, self.source, batch, wait)
         if popped.conflation_conflict and popped.messages:
             self.warn("the group keeps the conflation setting that it was first used with")
         return popped.messages
 
-    def deliver(self, batch: Sequence[PoppedMessage], *, show_lease: bool) -> None:
+    def deliver(self, batch: Sequence[data_plane.PoppedMessage], *, show_lease: bool) -> None:
         try:
             self.write(self._encode(batch, show_lease))
         except BaseException:
@@ -70,11 +69,11 @@ class BatchConsumer:
         if self.auto_ack:
             self._complete(batch)
 
-    def give_back(self, batch: Sequence[PoppedMessage]) -> None:
+    def give_back(self, batch: Sequence[data_plane.PoppedMessage]) -> None:
         with suppress(MqopsError):  # then the lease runs out instead
             data_plane.release(self.client, self.source.group, batch)
 
-    def _encode(self, batch: Sequence[PoppedMessage], show_lease: bool) -> bytes:
+    def _encode(self, batch: Sequence[data_plane.PoppedMessage], show_lease: bool) -> bytes:
         samples = {message.partition_id: message for message in batch}
         queues = {key: self.source.queue or self._queue_of(one) for key, one in samples.items()}
         lines = [
@@ -98,14 +97,14 @@ class BatchConsumer:
         # A payload was pushed indented. In JSON a raw line break is never more than spacing.
         return b"".join(msgspec.json.encode(one).translate(None, b"\r\n") + b"\n" for one in lines)
 
-    def _queue_of(self, message: PoppedMessage) -> str | None:
+    def _queue_of(self, message: data_plane.PoppedMessage) -> str | None:
         """A message's queue, which a pop by namespace or task does not name."""
         with suppress(MqopsError):
             address = message.partition_id, message.transaction_id
             return message.queue or messages.queue_of(self.client, *address)
         return None
 
-    def _complete(self, batch: Sequence[PoppedMessage]) -> None:
+    def _complete(self, batch: Sequence[data_plane.PoppedMessage]) -> None:
         """Acks a batch in one call: an old message is accepted only with its whole batch."""
         acks = [message.ack() for message in batch]
         try:
@@ -227,7 +226,7 @@ class Tail:
             idle = min(_DRAINED_AFTER, wait) if self._delivered else wait
         return float("inf") if idle is None else self._last_message + idle - time.monotonic()
 
-    def _pop(self, size: int) -> list[PoppedMessage]:
+    def _pop(self, size: int) -> list[data_plane.PoppedMessage]:
         started = time.monotonic()
         wait = max(0.001, min(self._request.wait, self._idle_time_left()))
         if self._request.follow and not self._reached:
@@ -246,7 +245,7 @@ class Tail:
             time.sleep(max(0, started + min(wait, _SHORTEST_ROUND) - time.monotonic()))
         return batch
 
-    def _deliver(self, batch: list[PoppedMessage]) -> None:
+    def _deliver(self, batch: list[data_plane.PoppedMessage]) -> None:
         with self._state:
             self._delivering += 1
             unwanted = self._stopped or self._failure is not None

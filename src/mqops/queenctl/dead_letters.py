@@ -16,7 +16,6 @@ from mqops.brokers.model import Message, Topic
 from mqops.brokers.queen import dead_letters, maintenance, messages
 from mqops.brokers.queen.client import QueenClient
 from mqops.brokers.queen.dead_letter_moves import DeadLetterMove
-from mqops.brokers.queen.dead_letters import DeadLetterRow
 from mqops.brokers.queen.exact_reads import LONG_NUMBERS
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Plan, Request
@@ -49,7 +48,7 @@ class DlqFilter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         values.require_in_order(self.since, self.until)
 
-    def takes(self, row: DeadLetterRow) -> bool:
+    def takes(self, row: dead_letters.DeadLetterRow) -> bool:
         return (
             self.queue in (None, row.queue)
             and self.group in (None, row.consumer_group)
@@ -85,7 +84,7 @@ class DrainDeadLetters(Request, frozen=True, tag="queenctl dlq drain"):
         matches = filter(self.filter.takes, self._listed(client))
         return any(islice(matches, self.filter.offset, None))
 
-    def _listed(self, client: QueenClient) -> Iterator[DeadLetterRow]:
+    def _listed(self, client: QueenClient) -> Iterator[dead_letters.DeadLetterRow]:
         page_size = self.filter.limit or DRAIN_PAGE
         listed = dead_letters.listed(client, self.filter.queue, page_size=page_size)
         return (msgspec.structs.replace(row, data=msgspec.Raw()) for row, _ in listed)
@@ -178,7 +177,7 @@ class RetryDeadLetter(Request, frozen=True, tag="queenctl dlq retry"):
         return draft.plan(lambda: WriteResult(report=move(server, rows)))
 
 
-def _check_move(server: QueenServer, queue: str, rows: list[DeadLetterRow]) -> None:
+def _check_move(server: QueenServer, queue: str, rows: list[dead_letters.DeadLetterRow]) -> None:
     """Raises unless these dead letters may be removed once their copies are in the queue."""
     forecast = safe_copy.CapacityForecast(server, Topic(queue, None))
     for row in rows:
@@ -191,7 +190,7 @@ def _check_move(server: QueenServer, queue: str, rows: list[DeadLetterRow]) -> N
         )
 
 
-def _move_by_copy(server: QueenServer, rows: list[DeadLetterRow]) -> CommandOutput:
+def _move_by_copy(server: QueenServer, rows: list[dead_letters.DeadLetterRow]) -> CommandOutput:
     """Pushes a copy and then deletes. The report has the shape of later brokers' answer."""
     client = server.client
     maintenance.refuse_while_spooling(client)
@@ -215,7 +214,7 @@ def _move_by_copy(server: QueenServer, rows: list[DeadLetterRow]) -> CommandOutp
     return CommandOutput(answer, warnings=(again,) if status == "duplicate" else ())
 
 
-def _move_by_broker(server: QueenServer, rows: list[DeadLetterRow]) -> CommandOutput:
+def _move_by_broker(server: QueenServer, rows: list[dead_letters.DeadLetterRow]) -> CommandOutput:
     advice = "Look with `queenctl dlq list` before repeating it: if the row is gone, it moved."
     in_doubt = PartialWrite(
         "the outcome of the replay is unknown", attempted=["the move"], suggestion=advice
@@ -239,12 +238,12 @@ def _move_by_broker(server: QueenServer, rows: list[DeadLetterRow]) -> CommandOu
     return CommandOutput.of(reply)
 
 
-def _for_groups(rows: list[DeadLetterRow]) -> str:
+def _for_groups(rows: list[dead_letters.DeadLetterRow]) -> str:
     names = sorted({row.consumer_group for row in rows if row.consumer_group})
     return f" for {', '.join(names)}" if names else ""
 
 
-def _identity(row: DeadLetterRow) -> Row:
+def _identity(row: dead_letters.DeadLetterRow) -> Row:
     return {
         "id": row.id,
         "transactionId": row.transaction_id,

@@ -13,7 +13,6 @@ import msgspec
 
 from mqops.brokers.queen import data_plane, payloads
 from mqops.brokers.queen.client import QueenClient
-from mqops.brokers.queen.data_plane import PushItem
 from mqops.queenctl import values
 from mqops.queenctl.lines import Line, at_line, parse_line
 from mqops.support import errors
@@ -66,7 +65,7 @@ class PushCounts:
 
 @dataclass
 class _Batch:
-    items: list[PushItem] = field(default_factory=list)
+    items: list[data_plane.PushItem] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
     # Places of the items whose id came from the user.
     named: set[int] = field(default_factory=set)
@@ -127,16 +126,16 @@ def _batches(request: PushRequest, lines: Iterable[Line]) -> Iterator[_Batch]:
         yield batch
 
 
-def _item(request: PushRequest, text: bytes) -> PushItem:
+def _item(request: PushRequest, text: bytes) -> data_plane.PushItem:
     """The message of one line. Its transaction id is empty unless the line gives one."""
     if request.wrapped:
         line = parse_line(text, _WRAPPED)
         given_id = values.name(line.transaction_id) if line.transaction_id else ""
         partition = values.name(line.partition) if line.partition else request.partition
         trace_id = line.trace_id or request.trace_id
-        return PushItem(request.queue, line.data, given_id, partition, trace_id)
+        return data_plane.PushItem(request.queue, line.data, given_id, partition, trace_id)
     payload = parse_line(text, _PAYLOAD)
-    return PushItem(request.queue, payload, "", request.partition, request.trace_id)
+    return data_plane.PushItem(request.queue, payload, "", request.partition, request.trace_id)
 
 
 def _scalar_at(value: msgspec.Raw, path: str) -> str | None:

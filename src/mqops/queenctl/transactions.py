@@ -13,7 +13,6 @@ import msgspec
 
 from mqops.brokers.queen import data_plane, groups, queues
 from mqops.brokers.queen.client import QueenClient
-from mqops.brokers.queen.data_plane import PushItem
 from mqops.queenctl import values
 from mqops.support.config_keys import fold_key, known_keys
 from mqops.support.errors import BackendError, UsageError, ValidationError
@@ -41,7 +40,7 @@ class _Ack(msgspec.Struct, rename="camel", omit_defaults=True, tag="ack"):
 
 
 class _Push(msgspec.Struct, tag="push"):
-    items: list[PushItem]
+    items: list[data_plane.PushItem]
 
 
 @dataclass(frozen=True)
@@ -179,12 +178,12 @@ def _push(keys: _Keys, where: str) -> _Push:
     return _Push([_item(raw, next(ids), f"{where}, item {n}") for n, raw in enumerate(listed, 1)])
 
 
-def _item(raw: msgspec.Raw, fresh_id: str, where: str) -> PushItem:
+def _item(raw: msgspec.Raw, fresh_id: str, where: str) -> data_plane.PushItem:
     keys = known_keys(_decode(raw, _Keys, where), _ITEM_KEYS, where, {})
     payloads = [keys[name] for name in ("payload", "data") if name in keys]
     if len(payloads) != 1:
         raise ValidationError(f"{where}: it needs one payload")
-    return PushItem(
+    return data_plane.PushItem(
         queue=values.queue_name(_required(keys, "queue", where)),
         payload=payloads[0],
         transaction_id=_text(keys, "transactionId", where) or fresh_id,

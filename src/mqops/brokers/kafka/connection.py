@@ -14,7 +14,6 @@ from contextlib import contextmanager, suppress
 from mqops.brokers.kafka.error_codes import describe_code, require_ok
 from mqops.brokers.kafka.sasl import SaslExchange, SaslLogin
 from mqops.brokers.kafka.wire import cluster, codec
-from mqops.brokers.kafka.wire.codec import Api, KafkaDecodeError, KafkaRequest, Reply
 from mqops.brokers.transport import Transport
 from mqops.support import errors
 from mqops.support.addresses import Address
@@ -70,14 +69,14 @@ class KafkaConnection:
             return False
         return self._transport.is_quiet()
 
-    def supports(self, api: Api) -> bool:
+    def supports(self, api: codec.Api) -> bool:
         offered = self._versions.get(api.key)
         return bool(offered and offered.oldest <= api.newest and api.oldest <= offered.newest)
 
-    def ask(self, request: KafkaRequest[Reply]) -> Reply:
+    def ask(self, request: codec.KafkaRequest[codec.Reply]) -> codec.Reply:
         return self.send(request)()
 
-    def ask_all(self, requests: Sequence[KafkaRequest[Reply]]) -> list[Reply]:
+    def ask_all(self, requests: Sequence[codec.KafkaRequest[codec.Reply]]) -> list[codec.Reply]:
         """Asks many small requests, which share round trips."""
         replies = []
         for first in range(0, len(requests), _PIPELINE_DEPTH):
@@ -85,7 +84,7 @@ class KafkaConnection:
             replies += [receive() for receive in waiting]
         return replies
 
-    def send(self, request: KafkaRequest[Reply]) -> Callable[[], Reply]:
+    def send(self, request: codec.KafkaRequest[codec.Reply]) -> Callable[[], codec.Reply]:
         """Sends a request, and returns a function that waits for its reply. Call them in order."""
         version = self._version_of(request)
         try:
@@ -113,7 +112,7 @@ class KafkaConnection:
         if pause > 0:
             time.sleep(pause)
 
-    def _version_of(self, request: KafkaRequest[Reply]) -> int:
+    def _version_of(self, request: codec.KafkaRequest[codec.Reply]) -> int:
         if isinstance(request, cluster.ApiVersions):
             return 0
         if not self.supports(request.api):
@@ -124,11 +123,11 @@ class KafkaConnection:
             )
         return min(request.api.newest, self._versions[request.api.key].newest)
 
-    def _receive(self, request: KafkaRequest[Reply], version: int) -> Reply:
+    def _receive(self, request: codec.KafkaRequest[codec.Reply], version: int) -> codec.Reply:
         with self._exchanging():
             size, correlation = _REPLY_HEADER.unpack(self._read(_REPLY_HEADER.size))
             if correlation != self._received + 1 or not 4 <= size <= MAX_FRAME_BYTES:
-                raise KafkaDecodeError("what it sent is not a reply in Kafka's protocol")
+                raise codec.KafkaDecodeError("what it sent is not a reply in Kafka's protocol")
             body = self._read(size - 4)
             self._received += 1
             reply = codec.decode_reply(request, version, body)
@@ -187,7 +186,7 @@ class KafkaConnection:
         try:
             with self._transport.exchanging(self.timeout, self._deadline()):
                 yield
-        except KafkaDecodeError as error:
+        except codec.KafkaDecodeError as error:
             raise self._reword(self._transport.errors.broken(error)) from None
         except errors.NetworkError as error:
             raise self._reword(error) from None

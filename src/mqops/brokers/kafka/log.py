@@ -10,7 +10,6 @@ from datetime import datetime
 
 from mqops.brokers.kafka import fetching, offsets
 from mqops.brokers.kafka.client import KafkaClient
-from mqops.brokers.kafka.fetching import FetchedRange, cursors_for, decoding_batch, fetch
 from mqops.brokers.kafka.wire import records
 from mqops.brokers.kafka.wire.codec import KafkaDecodeError
 from mqops.brokers.model import Count, Message, PartitionId, ScanChunk, Span, Topic
@@ -68,7 +67,7 @@ class KafkaLog:
         # A preview often asks again about a span that it has just measured as lag.
         earlier = self._tallies if topic is self._tallied and not dated else {}
         self._tallied = None
-        cursors = zip(spans, cursors_for(topic, spans), strict=True)
+        cursors = zip(spans, fetching.cursors_for(topic, spans), strict=True)
         tallies = {span: earlier.get(span) or SpanCount(cursor) for span, cursor in cursors}
         allowance = CHEAP_OFFSETS
         for tally in sorted(tallies.values(), key=lambda each: each.unread):
@@ -87,7 +86,7 @@ class KafkaLog:
     def _read_through(self, topic: str, tallies: list[SpanCount], exact: bool, dated: bool) -> None:
         by_cursor = {tally.cursor: tally for tally in tallies}
         size = 0
-        for fetched in fetch(self._client, topic, list(by_cursor)):
+        for fetched in fetching.fetch(self._client, topic, list(by_cursor)):
             tally = by_cursor[fetched.cursor]
             _add(topic, tally, fetched, dated)
             size += fetched.size
@@ -97,33 +96,33 @@ class KafkaLog:
                 fetched.cursor.done = True
 
     def read(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
-        for fetched in fetch(self._client, topic.name, cursors_for(topic, spans)):
+        for fetched in fetching.fetch(self._client, topic.name, fetching.cursors_for(topic, spans)):
             cursor = fetched.cursor
             for batch in fetched.batches:
-                with decoding_batch(topic.name, cursor, batch):
+                with fetching.decoding_batch(topic.name, cursor, batch):
                     yield from records.messages(batch, cursor.partition, fetched.start, fetched.end)
 
     def scan(
         self, topic: Topic, spans: Sequence[Span], needle: bytes
     ) -> Generator[ScanChunk, None, None]:
-        for fetched in fetch(self._client, topic.name, cursors_for(topic, spans)):
+        for fetched in fetching.fetch(self._client, topic.name, fetching.cursors_for(topic, spans)):
             yield from _scan_range(fetched, needle)
 
 
-def _add(topic: str, tally: SpanCount, fetched: FetchedRange, dated: bool) -> None:
+def _add(topic: str, tally: SpanCount, fetched: fetching.FetchedRange, dated: bool) -> None:
     start, end = fetched.start, fetched.end
     for batch in fetched.batches:
         if start <= batch.start and batch.end <= end and (tally.seen or not dated):
             tally.seen += batch.count
             continue
-        with decoding_batch(topic, fetched.cursor, batch):
+        with fetching.decoding_batch(topic, fetched.cursor, batch):
             count = records.count_between(batch, start, end)
         if dated and count and not tally.seen:
             tally.oldest = records.first_time(batch, start)
         tally.seen += count
 
 
-def _scan_range(fetched: FetchedRange, needle: bytes) -> Generator[ScanChunk, None, None]:
+def _scan_range(fetched: fetching.FetchedRange, needle: bytes) -> Generator[ScanChunk, None, None]:
     """Scans one fetch. A chunk ends with each batch that has candidates, which bounds it."""
     partition, start, end = fetched.cursor.partition, fetched.start, fetched.end
     scanned = 0

@@ -16,7 +16,6 @@ from mqops.brokers.nats.spec import server_urls
 from mqops.brokers.nats.wire import NatsConnection, NatsRequest
 from mqops.brokers.transport import first_to_answer
 from mqops.support import errors
-from mqops.support.errors import BackendError, MqopsError, NotFoundError, UsageError
 from mqops.support.nats_protocol import NatsMessage
 from mqops.support.nats_types import ApiFault, StoredMessage
 from mqops.support.subjects import is_publishable
@@ -27,11 +26,11 @@ _NAME = re.compile(r"[^\x00-\x20\x7f.*>/\\\ud800-\udfff]+")
 # A server drops a client that has not answered its pings, as we do not while a person decides.
 _LONGEST_SILENCE = 20.0
 _NO_MESSAGE = 10037
-_ERRORS: dict[int, type[MqopsError]] = {
+_ERRORS: dict[int, type[errors.MqopsError]] = {
     10013: errors.AlreadyExistsError,
-    10014: NotFoundError,
+    10014: errors.NotFoundError,
     10058: errors.AlreadyExistsError,
-    10059: NotFoundError,
+    10059: errors.NotFoundError,
     10148: errors.AlreadyExistsError,
 }
 
@@ -48,22 +47,22 @@ class JetStreamApi:
         self.urls = server_urls(connection)
         self.domain = connection.text("natsDomain")
         if connection.text("natsNkeyFile") and connection.text("natsCredsFile"):
-            raise UsageError(
+            raise errors.UsageError(
                 "a NATS login has an nkey or a credentials file, not both",
                 suggestion="Give only one of --nkey and --creds.",
             )
         if self.domain and not is_name(self.domain):
-            raise UsageError(
+            raise errors.UsageError(
                 f"{self.domain!r} is not a JetStream domain", suggestion=f"Use {NAME_RULE}."
             )
         if (inbox := connection.text("natsInboxPrefix")) and not is_publishable(inbox):
-            raise UsageError(
+            raise errors.UsageError(
                 f"{inbox!r} is not an inbox prefix",
                 suggestion="Give a subject without wildcards, such as _INBOX_oncall.",
             )
         for url in self.urls:
             if "://" in url and not url.lower().startswith(("nats://", "tls://")):
-                raise UsageError(
+                raise errors.UsageError(
                     f"a NATS server cannot be reached by {url.partition('://')[0]}://",
                     suggestion="Give its client port, as nats://HOST:4222 or tls://HOST:4222.",
                 )
@@ -109,20 +108,20 @@ class JetStreamApi:
         return self._decode(reply, shape)
 
     def stream(self, name: str, options: object = None) -> StreamInfo:
-        with suppress(NotFoundError):
+        with suppress(errors.NotFoundError):
             if is_name(name):
                 found = self.ask(f"describe {name}", f"STREAM.INFO.{name}", options, StreamInfo)
                 return _require_leader(found)
-        raise NotFoundError(
+        raise errors.NotFoundError(
             f"there is no stream called {name!r}", suggestion="List them with: mqgov topic list"
         )
 
     def consumer(self, stream: str, name: str) -> ConsumerInfo:
-        with suppress(NotFoundError):
+        with suppress(errors.NotFoundError):
             if is_name(name):
                 operation = f"CONSUMER.INFO.{stream}.{name}"
                 return self.ask(f"describe {name}", operation, None, ConsumerInfo)
-        raise NotFoundError(
+        raise errors.NotFoundError(
             f"the stream {stream} has no consumer called {name!r}",
             suggestion="List them with: mqgov group list",
         )
@@ -185,14 +184,14 @@ class JetStreamApi:
     def _decode(self, reply: NatsMessage, shape: type[_Shape]) -> _Shape:
         if reply.status() == 503:
             where = f"the domain {self.domain}" if self.domain else "this account"
-            raise BackendError(
+            raise errors.BackendError(
                 f"NATS at {self.wire.address} has no JetStream that answers for {where}",
                 suggestion="Start the server with JetStream, and check the user and --domain.",
             )
         try:
             return msgspec.json.decode(reply.payload, type=shape)
         except msgspec.DecodeError as error:
-            raise BackendError(
+            raise errors.BackendError(
                 "JetStream sent a reply that cannot be read",
                 cause=str(error),
                 suggestion="Check that nothing but the server answers on $JS.API subjects.",
@@ -204,8 +203,8 @@ def is_name(text: str) -> bool:
     return bool(_NAME.fullmatch(text)) and len(text.encode()) <= 255
 
 
-def refusal(doing: str, failure: ApiFault) -> MqopsError:
-    return _ERRORS.get(failure.err_code, BackendError)(
+def refusal(doing: str, failure: ApiFault) -> errors.MqopsError:
+    return _ERRORS.get(failure.err_code, errors.BackendError)(
         f"JetStream refused to {doing}",
         cause=f"{failure.description} (error {failure.err_code or failure.code})",
         suggestion="Compare it with the stream's settings: mqgov topic describe",

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from mqops.brokers.model import Count
 from mqops.brokers.pulsar import entries, positions
 from mqops.brokers.pulsar.admin import AdminApi, parse_reply
-from mqops.brokers.pulsar.entries import Entry
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.pulsar.partitions import PartitionStats
 from mqops.brokers.pulsar.policies import HIDDEN, DispatchRate, PolicyReader
@@ -151,7 +150,7 @@ class _EntryTotals:
         # The chunked messages whose last chunk has not come, and whether each is delayed.
         self._unfinished: dict[bytes | None, bool] = {}
 
-    def add(self, entry: Entry, messages: int) -> None:
+    def add(self, entry: entries.Entry, messages: int) -> None:
         if entry.is_last_chunk:
             self._unfinished.pop(entry.chunked_id, None)
         if not messages:
@@ -198,7 +197,7 @@ def _entry_count(state: PartitionStats, ranges: Ranges) -> int:
     return sum(state.entry_count(low, high) for low, high in ranges)
 
 
-def _overlap(ranges: Ranges, entry: Entry) -> int:
+def _overlap(ranges: Ranges, entry: entries.Entry) -> int:
     """How many of the entry's messages lie in `ranges`."""
     if entry.compacted:
         return sum(positions.holds(ranges, offset) for offset in entries.surviving(entry))

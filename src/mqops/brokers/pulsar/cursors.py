@@ -10,7 +10,6 @@ from msgspec import Struct
 from mqops.brokers.pulsar import commands, positions
 from mqops.brokers.pulsar.admin import refusal
 from mqops.brokers.pulsar.catalog import TopicCatalog
-from mqops.brokers.pulsar.commands import CommandType
 from mqops.brokers.pulsar.connection import PulsarConnection, PulsarConnectionPool
 from mqops.brokers.pulsar.partitions import PartitionStats
 from mqops.support.errors import AuthError, BackendError, ConflictError
@@ -31,7 +30,7 @@ def _message_id(offset: int) -> dict[str, object]:
 def acknowledge(conn: PulsarConnection, entries: Iterable[int], doing: str) -> None:
     remaining = iter(entries)
     while some := list(itertools.islice(remaining, _IDS_PER_ACK)):
-        conn.call(partial(commands.acknowledge, some), CommandType.ACK_RESPONSE, doing)
+        conn.call(partial(commands.acknowledge, some), commands.CommandType.ACK_RESPONSE, doing)
 
 
 class CursorEditor:
@@ -122,9 +121,9 @@ class CursorEditor:
         doing = f"attach to {group} on {state.name}"
         with self._pool.to_owner(str(state.name)) as conn:
             subscribe = partial(commands.subscribe, str(state.name), group, None, kind=kind)
-            conn.call(subscribe, CommandType.SUCCESS, doing)
+            conn.call(subscribe, commands.CommandType.SUCCESS, doing)
             yield conn
-            conn.call(commands.close_consumer, CommandType.SUCCESS, doing)
+            conn.call(commands.close_consumer, commands.CommandType.SUCCESS, doing)
 
     def _confirm(self, before: PartitionStats, group: str, offset: int) -> None:
         """Waits to see the cursor at `offset`. Pulsar answers 204 even when it has clamped it."""

@@ -26,7 +26,6 @@ from mqops.brokers.pulsar.log import PulsarLog
 from mqops.brokers.pulsar.message_checks import MessageChecker
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.pulsar.partitions import PartitionStats
-from mqops.brokers.pulsar.positions import Ranges
 from mqops.brokers.pulsar.producer import PulsarProducer
 from mqops.brokers.pulsar.purge import PulsarPurger
 from mqops.brokers.pulsar.topics import PulsarTopics
@@ -60,7 +59,7 @@ def _moved_in_batches(state: PartitionStats) -> set[int]:
     return {positions.pack(*(int(part or 0) for part in parts)) for parts in found}
 
 
-def _pending(state: PartitionStats) -> Ranges:
+def _pending(state: PartitionStats) -> positions.Ranges:
     """The ranges of letters that were neither redriven nor purged."""
     if state.position(CURSOR) is None:
         return positions.merge([(state.start, state.end)])
@@ -238,7 +237,7 @@ class PulsarDeadLetters:
 
     @contextmanager
     def _exclusive_read(
-        self, stale: PartitionStats, planned: Ranges
+        self, stale: PartitionStats, planned: positions.Ranges
     ) -> Iterator[tuple[_Records, _Mark]]:
         """The pending letters among `planned`, and a function that marks some as handled."""
         self._ensure_cursor(stale)

@@ -22,7 +22,6 @@ from mqops.brokers.pulsar.log import PulsarLog
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.pulsar.partitions import PartitionStats, SubscriptionStats, TopicStats
 from mqops.brokers.pulsar.policies import HIDDEN, PolicyReader
-from mqops.brokers.pulsar.positions import ENTRY_STEP, Ranges
 from mqops.brokers.steps import run_steps
 from mqops.support import errors
 from mqops.support.times import from_millis
@@ -41,7 +40,7 @@ def _decode_saved(text: str, shape: type[_T]) -> _T:
         raise errors.ValidationError(message, cause=str(error)) from None
 
 
-def _acknowledged(seek: Seek) -> Ranges:
+def _acknowledged(seek: Seek) -> positions.Ranges:
     return positions.merge(_decode_saved(seek.state, list[tuple[int, int]])) if seek.state else []
 
 
@@ -144,7 +143,7 @@ class PulsarGroups:
             delayed=delayed,
         )
 
-    def _compacted(self, state: PartitionStats, ranges: Ranges, exact: bool) -> Count:
+    def _compacted(self, state: PartitionStats, ranges: positions.Ranges, exact: bool) -> Count:
         """Counts compacted messages, as an upper bound.
 
         Only a consumer that asks for the compacted ledger gets them, and Pulsar hides which ones
@@ -202,7 +201,7 @@ class PulsarGroups:
         offset, start = state.next_stored(seek.offset), self._log.entry_boundary(state, seek.offset)
         if start >= offset:
             return start, ()
-        following = state.next_stored(start + ENTRY_STEP)
+        following = state.next_stored(start + positions.ENTRY_STEP)
         blocker = (
             f"{positions.show(offset)} lies inside a batch, and a cursor stops only between "
             f"entries: use offset:{positions.show(start)} or offset:{positions.show(following)}."
@@ -234,7 +233,7 @@ class PulsarGroups:
                 steps[f"the acknowledgements in {label}"] = partial(self._ack, state, group, ahead)
         run_steps(doing, steps)
 
-    def _ack(self, state: PartitionStats, group: str, ranges: Ranges) -> None:
+    def _ack(self, state: PartitionStats, group: str, ranges: positions.Ranges) -> None:
         with self._cursors.attached(state, group) as conn:
             acknowledge(conn, state.entries_in(ranges), f"restore the acknowledgements of {group}")
 

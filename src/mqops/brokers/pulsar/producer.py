@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from mqops.brokers.model import Message, PartitionId, Preflight, ProduceReceipt, Topic
 from mqops.brokers.pulsar import commands, connection, encoding, entries
 from mqops.brokers.pulsar.catalog import TopicCatalog
-from mqops.brokers.pulsar.commands import CommandType
 from mqops.brokers.pulsar.connection import PulsarConnection, PulsarConnectionPool
 from mqops.brokers.pulsar.message_checks import MessageChecker
 from mqops.brokers.pulsar.names import TopicName
@@ -112,7 +111,7 @@ class PulsarProducer:
                 if full or sequence == len(messages) - 1:
                     offsets += _flush(conn, window, tally, doing)
                     window, size = {}, 0
-            conn.call(commands.close_producer, CommandType.SUCCESS, doing)
+            conn.call(commands.close_producer, commands.CommandType.SUCCESS, doing)
         return offsets
 
 
@@ -129,7 +128,7 @@ def _open(conn: PulsarConnection, name: TopicName, messages: list[Message], doin
 
     def open_with(schema: bytes | None) -> str:
         command = partial(commands.producer, str(name), schema)
-        return conn.call(command, CommandType.PRODUCER_SUCCESS, doing).text(2)
+        return conn.call(command, commands.CommandType.PRODUCER_SUCCESS, doing).text(2)
 
     try:
         return open_with(None)
@@ -139,7 +138,7 @@ def _open(conn: PulsarConnection, name: TopicName, messages: list[Message], doin
             raise
     # The topic enforces its schema, and every message was written with one that it has.
     ask = partial(commands.get_schema, str(name), max(versions))
-    return open_with(conn.call(ask, CommandType.GET_SCHEMA_RESPONSE, doing).blob(4))
+    return open_with(conn.call(ask, commands.CommandType.GET_SCHEMA_RESPONSE, doing).blob(4))
 
 
 def _flush(
@@ -156,7 +155,7 @@ def _flush(
     refusal: MqopsError | None = None
     for _ in frames:
         try:
-            receipt = conn.expect(CommandType.SEND_RECEIPT, doing).fields
+            receipt = conn.expect(commands.CommandType.SEND_RECEIPT, doing).fields
         except connection.CommandRefusedError as error:
             if error.number not in _NOT_STORED:
                 raise NetworkError(f"Pulsar failed to {doing}", cause=error.cause) from error

@@ -16,7 +16,6 @@ from mqops.brokers.pulsar.cursors import CursorEditor
 from mqops.brokers.pulsar.log import PulsarLog
 from mqops.brokers.pulsar.partitions import PartitionStats
 from mqops.brokers.pulsar.policies import PolicyReader
-from mqops.brokers.pulsar.positions import Ranges
 from mqops.brokers.steps import reading_back, run_steps
 from mqops.support.errors import AuthError, BackendError, NotFoundError
 
@@ -31,7 +30,7 @@ _REPLICATED = "A replicated subscription also skips these messages on its other 
 _INSIDE_BATCH = "A purge ends between entries, so the batch that the position lies in stays."
 
 
-def _delivered_to_all(state: PartitionStats, end: int) -> Ranges:
+def _delivered_to_all(state: PartitionStats, end: int) -> positions.Ranges:
     """The backlog that no subscription is sure to have wholly unread."""
     untouched = positions.merge(
         pair
@@ -41,14 +40,14 @@ def _delivered_to_all(state: PartitionStats, end: int) -> Ranges:
     return positions.without(state.backlog(end), untouched)
 
 
-def _ledgers_before(state: PartitionStats, end: int) -> Ranges:
+def _ledgers_before(state: PartitionStats, end: int) -> positions.Ranges:
     """The ledgers that can go. The last stays under a producer, or if no new one can follow."""
     ledgers = [(low, high) for low, high in state.stored if high <= end]
     kept_open = state.stats.publishers or state.terminated
     return ledgers[:-1] if kept_open and _includes_open_ledger(state, ledgers) else ledgers
 
 
-def _includes_open_ledger(state: PartitionStats, ledgers: Ranges) -> bool:
+def _includes_open_ledger(state: PartitionStats, ledgers: positions.Ranges) -> bool:
     last = [positions.unpack(low)[0] for low, _ in ledgers[-1:]]
     return bool(last) and last == [state.internal.ledgers[-1].ledger_id]
 

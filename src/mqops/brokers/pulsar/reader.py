@@ -17,7 +17,6 @@ from mqops.brokers.pulsar.connection import PulsarConnection, PulsarConnectionPo
 from mqops.brokers.pulsar.entries import Entry
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.pulsar.partitions import PartitionStats
-from mqops.brokers.pulsar.positions import ENTRY_STEP
 from mqops.support.errors import AuthError, BackendError, ConflictError, MqopsError, NetworkError
 
 _FIRST_PERMITS, _MOST_PERMITS = 32, 4096
@@ -69,7 +68,7 @@ class EntryReader:
                 _unsubscribe(conn, state.name)
         except UnreadableError:
             return state.start
-        return state.next_stored(last + ENTRY_STEP if last >= 0 else 0)
+        return state.next_stored(last + positions.ENTRY_STEP if last >= 0 else 0)
 
     def _compacted(
         self, state: PartitionStats, start: int, end: int, deadline: float | None
@@ -96,7 +95,7 @@ class EntryReader:
                 with closing(self._stream(name, start, end, compacted, deadline)) as stream:
                     for entry in stream:
                         yield entry
-                        start = entry.offset + ENTRY_STEP
+                        start = entry.offset + positions.ENTRY_STEP
                         pauses = list(_PAUSES_BEFORE_RETRY)
                 return
             except HangUpError:
@@ -109,9 +108,9 @@ class EntryReader:
     ) -> Generator[Entry, None, None]:
         with self._pool.to_owner(str(name)) as conn:
             last = _subscribe(conn, name, start, compacted)
-            window, permits, offset = _FIRST_PERMITS, 0, start - ENTRY_STEP
+            window, permits, offset = _FIRST_PERMITS, 0, start - positions.ENTRY_STEP
             # Waiting for anything past `last` would never end.
-            while last >= 0 and offset < last and offset + ENTRY_STEP < end:
+            while last >= 0 and offset < last and offset + positions.ENTRY_STEP < end:
                 if permits <= window // 2:
                     conn.send([commands.flow(window - permits)])
                     permits, window = window, min(window * 2, _MOST_PERMITS)

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from mqops.brokers.model import Message, ProduceReceipt
 from mqops.brokers.queen import data_plane, dead_letters
 from mqops.brokers.queen.client import QueenClient, for_each
-from mqops.brokers.queen.dead_letters import DeadLetterRow
 from mqops.brokers.queen.exact_reads import ExactReader
 from mqops.brokers.queen.fetching import reader
 from mqops.brokers.queen.messages import TICK
@@ -34,11 +33,11 @@ class DeadLetterMove:
 
     client: QueenClient
     queue: str
-    letters: Sequence[Sequence[DeadLetterRow]]
+    letters: Sequence[Sequence[dead_letters.DeadLetterRow]]
     # What the broker said of each copy, by its id.
     statuses: dict[str, str] = field(default_factory=dict)
 
-    def run(self, copy_safely: CopySafely) -> Iterator[Sequence[DeadLetterRow]]:
+    def run(self, copy_safely: CopySafely) -> Iterator[Sequence[dead_letters.DeadLetterRow]]:
         """Yields the rows of each address once they are deleted."""
         with ExactReader(self.client, self.letters[0][0].queue) as originals:
             exact = [
@@ -58,7 +57,7 @@ class DeadLetterMove:
                 dead_letters.delete(self.client, rows[0].address)
             yield rows
 
-    def _send(self, rows: Sequence[DeadLetterRow]) -> list[ProduceReceipt]:
+    def _send(self, rows: Sequence[dead_letters.DeadLetterRow]) -> list[ProduceReceipt]:
         """Pushes the copies, and finds them by their ids, since a push gives no offsets."""
         partitions = list(dict.fromkeys(row.partition for row in rows))
         ends = dict(zip(partitions, for_each(self._end, partitions), strict=True))
@@ -91,12 +90,12 @@ class DeadLetterMove:
         return newest.offset + 1 if newest else 0
 
 
-def _copy_id(row: DeadLetterRow) -> str:
+def _copy_id(row: dead_letters.DeadLetterRow) -> str:
     return f"dlq:{row.id}"
 
 
-def _distinct(rows: Sequence[DeadLetterRow]) -> list[DeadLetterRow]:
-    distinct: dict[bytes, DeadLetterRow] = {}
+def _distinct(rows: Sequence[dead_letters.DeadLetterRow]) -> list[dead_letters.DeadLetterRow]:
+    distinct: dict[bytes, dead_letters.DeadLetterRow] = {}
     for row in sorted(rows, key=lambda row: (row.failed_at, row.id)):
         distinct.setdefault(bytes(row.data), row)
     return list(distinct.values())

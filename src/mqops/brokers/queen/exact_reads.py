@@ -14,7 +14,6 @@ import msgspec
 
 from mqops.brokers.queen import data_plane, groups, messages
 from mqops.brokers.queen.client import QueenClient
-from mqops.brokers.queen.data_plane import PoppedMessage, PopSource
 from mqops.brokers.queen.dead_letters import DeadLetterRow
 from mqops.support.caching import cached_property
 from mqops.support.errors import AuthError, BackendError, NotFoundError
@@ -34,10 +33,10 @@ class ExactReader(ExitStack):
         self._client = client
         self._queue = queue
 
-    def since(self, partition: str, moment: datetime) -> Iterator[PoppedMessage]:
+    def since(self, partition: str, moment: datetime) -> Iterator[data_plane.PoppedMessage]:
         """Yields a partition's messages from a time on, but for those that are delayed."""
         groups.seek(self._client, self._reader, self._queue, moment, partition)
-        source = PopSource(self._queue, partition, group=self._reader, mode="all")
+        source = data_plane.PopSource(self._queue, partition, group=self._reader, mode="all")
         size = 1
         while batch := data_plane.pop(self._client, source, size, 0).messages:
             acks = [message.ack() for message in batch]
@@ -91,7 +90,7 @@ class ExactReader(ExitStack):
             groups.delete(self._client, group, None, metadata=True)
 
 
-def _agree(message: PoppedMessage, letter: DeadLetterRow) -> bool:
+def _agree(message: data_plane.PoppedMessage, letter: DeadLetterRow) -> bool:
     """Whether both hold the same payload, to twelve digits: an id may have been reused."""
 
     def rough(number: str) -> str:

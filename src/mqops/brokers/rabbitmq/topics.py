@@ -9,7 +9,6 @@ from functools import partial
 from pika import spec as methods
 
 from mqops.brokers import model
-from mqops.brokers.model import Count, Preflight, PurgeRange, Span, Topic, TopicSpec
 from mqops.brokers.rabbitmq import settings
 from mqops.brokers.rabbitmq.connection import RabbitConnectionPool
 from mqops.brokers.rabbitmq.counting import QueueCounter
@@ -46,10 +45,10 @@ class RabbitTopics:
     _config: RabbitTopicConfig
     _warn: Callable[[str], None]
 
-    def list_topics(self) -> list[Topic]:
+    def list_topics(self) -> list[model.Topic]:
         return [self._topic(queue, None) for queue in self._management.queues()]
 
-    def describe_topic(self, name: str) -> Topic:
+    def describe_topic(self, name: str) -> model.Topic:
         queue = self._management.queue(name)
         if queue.type != "stream":
             return self._topic(queue, self._counter.total(queue))
@@ -64,7 +63,7 @@ class RabbitTopics:
     def is_internal(self, name: str) -> bool:
         return name.startswith(_INTERNAL_PREFIXES)
 
-    def check_create(self, spec: TopicSpec) -> Preflight:
+    def check_create(self, spec: model.TopicSpec) -> model.Preflight:
         arguments, changeable = _split_settings(spec)
         kind = str(arguments.get("x-queue-type", "classic"))
         given = {**arguments, **settings.parse_changes(changeable, kind)}
@@ -75,10 +74,10 @@ class RabbitTopics:
         if (replicas := spec.replicas or 1) > 1:
             self._check_nodes(replicas)
         if spec.name.startswith("amq."):
-            return Preflight(("RabbitMQ keeps names that start with amq. for itself.",))
-        return Preflight()
+            return model.Preflight(("RabbitMQ keeps names that start with amq. for itself.",))
+        return model.Preflight()
 
-    def create_topic(self, spec: TopicSpec) -> None:
+    def create_topic(self, spec: model.TopicSpec) -> None:
         arguments, changeable = _split_settings(spec)
         # Declaring a queue again with the same arguments would pass for a success.
         with suppress(errors.NotFoundError):
@@ -88,7 +87,7 @@ class RabbitTopics:
             )
         steps = {"declaring it": partial(self._declare, spec.name, arguments)}
         if changeable:
-            topic = Topic(spec.name, 1)
+            topic = model.Topic(spec.name, 1)
             steps["its policy"] = partial(self._config.alter_config, topic, changeable)
         run_steps(f"create {spec.name}", steps)
 
@@ -107,14 +106,14 @@ class RabbitTopics:
         with self._amqp.channel() as channel:
             channel.call(declare, methods.Queue.DeclareOk)
 
-    def spec_of(self, topic: Topic) -> TopicSpec:
+    def spec_of(self, topic: model.Topic) -> model.TopicSpec:
         queue = self._management.queue(topic.name)
         return settings.spec_of(queue, PolicyLayers.of(queue, self._management.policies()).own)
 
-    def check_delete(self, topic: Topic) -> Preflight:
+    def check_delete(self, topic: model.Topic) -> model.Preflight:
         queue = self._management.queue(topic.name)
         if queue.exclusive:
-            return Preflight((_exclusive(queue),))
+            return model.Preflight((_exclusive(queue),))
         cut_off = f"of {queue.name} will be cut off, and unacknowledged messages are lost too."
         warnings = []
         # Counting them would put off its expiry.
@@ -135,9 +134,9 @@ class RabbitTopics:
             warnings.append(f"It has {plural(more, 'more binding')}.")
         if sources := sources_by_dlq(self._management).get(queue.name):
             warnings.append(f"{queue.name} takes the dead letters of {join_words(sources)}.")
-        return Preflight(warnings=tuple(warnings))
+        return model.Preflight(warnings=tuple(warnings))
 
-    def delete_topic(self, topic: Topic) -> None:
+    def delete_topic(self, topic: model.Topic) -> None:
         queue = self._management.queue(topic.name)
         with self._amqp.channel() as channel:
             channel.call(methods.Queue.Delete(queue=queue.name), methods.Queue.DeleteOk)
@@ -152,12 +151,12 @@ class RabbitTopics:
                 )
 
     def preview_purge(
-        self, topic: Topic, spans: Sequence[Span] | None, exact: bool
+        self, topic: model.Topic, spans: Sequence[model.Span] | None, exact: bool
     ) -> model.PurgePreview:
         queue = self._purgeable(topic)
-        cuts = (PurgeRange(0, None, None, self._counter.ready(queue)),)
+        cuts = (model.PurgeRange(0, None, None, self._counter.ready(queue)),)
         if queue.exclusive:
-            return model.PurgePreview(cuts, Preflight((_exclusive(queue),)), bounded=False)
+            return model.PurgePreview(cuts, model.Preflight((_exclusive(queue),)), bounded=False)
         warnings = []
         if (taken := self._counter.unacknowledged(queue)) != 0:
             some = "Messages" if taken is None else plural(taken, "message")
@@ -166,15 +165,15 @@ class RabbitTopics:
             )
         if queue.holds_dead_letters:
             warnings.append(f"Dead letters that {queue.name} has yet to pass on will stay.")
-        return model.PurgePreview(cuts, Preflight(warnings=tuple(warnings)), bounded=False)
+        return model.PurgePreview(cuts, model.Preflight(warnings=tuple(warnings)), bounded=False)
 
-    def purge(self, topic: Topic, cuts: Sequence[PurgeRange]) -> model.PurgeCounts:
+    def purge(self, topic: model.Topic, cuts: Sequence[model.PurgeRange]) -> model.PurgeCounts:
         purge = methods.Queue.Purge(queue=self._purgeable(topic).name)
         with self._amqp.channel() as channel:
             purged = channel.call(purge, methods.Queue.PurgeOk).message_count
-        return model.PurgeCounts(Count(purged))
+        return model.PurgeCounts(model.Count(purged))
 
-    def _purgeable(self, topic: Topic) -> QueueInfo:
+    def _purgeable(self, topic: model.Topic) -> QueueInfo:
         queue = self._management.queue(topic.name)
         if queue.type == "stream":
             name = shlex.quote(queue.name)
@@ -187,19 +186,19 @@ class RabbitTopics:
     def _topic(
         self,
         queue: QueueInfo,
-        messages: Count | None,
+        messages: model.Count | None,
         partitions: tuple[model.Partition, ...] | None = None,
-    ) -> Topic:
+    ) -> model.Topic:
         internal, facts = self.is_internal(queue.name), settings.summary(queue)
         caveat = CONVERTED if queue.release >= (4,) else None
-        return Topic(queue.name, 1, internal, partitions, messages, facts, read_caveat=caveat)
+        return model.Topic(queue.name, 1, internal, partitions, messages, facts, read_caveat=caveat)
 
 
 def _exclusive(queue: QueueInfo) -> str:
     return f"{queue.name} is exclusive: only the connection that made it may use it."
 
 
-def _split_settings(spec: TopicSpec) -> tuple[dict[str, object], dict[str, str]]:
+def _split_settings(spec: model.TopicSpec) -> tuple[dict[str, object], dict[str, str]]:
     """The queue's arguments, which are final, and the settings that go into a policy."""
     if not is_addressable(spec.name) or spec.name in (".", ".."):
         raise UsageError(

@@ -20,7 +20,6 @@ from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import GroupOffsets
 from mqops.brokers.rocketmq.producer import RocketMqProducer
 from mqops.brokers.rocketmq.queues import MessageQueue, MessageQueueFinder, is_legal, queues_in
-from mqops.brokers.rocketmq.records import DLQ_PREFIX, RETRY_PREFIX
 from mqops.brokers.rocketmq.topics import RocketMqTopics
 from mqops.brokers.steps import in_batches, reading_back
 from mqops.support.errors import BackendError, ConflictError, UsageError
@@ -54,7 +53,7 @@ class RocketMqDeadLetters:
         return pending
 
     def _letters(self, queue: MessageQueue, offsets: range) -> Iterator[DeadLetter]:
-        group = queue.topic.removeprefix(DLQ_PREFIX)
+        group = queue.topic.removeprefix(records.DLQ_PREFIX)
         for stored in self._log.stored(queue, offsets.start, offsets.stop):
             named = stored.text(records.ORIGIN) or stored.text("DLQ_ORIGIN_TOPIC")
             origin = _true_origin(named, group)
@@ -76,20 +75,20 @@ class RocketMqDeadLetters:
                 topic.name,
                 "%DLQ%{consumerGroup}",
                 Count(sum(map(len, self._pending(topic.name).values()))),
-                group=topic.name.removeprefix(DLQ_PREFIX),
+                group=topic.name.removeprefix(records.DLQ_PREFIX),
             )
             for topic in self._topics.list_topics()
-            if topic.name.startswith(DLQ_PREFIX)
+            if topic.name.startswith(records.DLQ_PREFIX)
         ]
 
     def resolve_dlq(self, name: str, source: str | None, group: str | None) -> Dlq:
-        if group and name != DLQ_PREFIX + group:
+        if group and name != records.DLQ_PREFIX + group:
             raise UsageError(
-                f"the dead letters of {group} are in {DLQ_PREFIX}{group}, not in {name}",
+                f"the dead letters of {group} are in {records.DLQ_PREFIX}{group}, not in {name}",
                 suggestion="Name that topic, or leave --group out.",
             )
         topic = self._topics.describe_topic(name)
-        return Dlq(topic, recognized=name.startswith(DLQ_PREFIX), source=source or None)
+        return Dlq(topic, recognized=name.startswith(records.DLQ_PREFIX), source=source or None)
 
     def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[model.PartitionId, Count]:
         counts = {}
@@ -218,4 +217,4 @@ def _true_origin(named: str, group: str) -> str | None:
     for prefix in retries.pop_prefixes(group):
         if named.startswith(prefix):
             return named.removeprefix(prefix)
-    return None if not named or named.startswith(RETRY_PREFIX) else named
+    return None if not named or named.startswith(records.RETRY_PREFIX) else named

@@ -20,7 +20,6 @@ from mqops.brokers.rocketmq.log import RocketMqLog
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import GroupOffsets
 from mqops.brokers.rocketmq.queues import MessageQueue, MessageQueueFinder
-from mqops.brokers.rocketmq.records import LogRecord
 from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode, ResponseCode
 from mqops.support.errors import AuthError
 from mqops.support.times import now_millis
@@ -46,7 +45,7 @@ class _HeldMessage(NamedTuple):
     body: bytes
 
     @classmethod
-    def of(cls, stored: LogRecord) -> "_HeldMessage":
+    def of(cls, stored: records.LogRecord) -> "_HeldMessage":
         topic = stored.text("REAL_TOPIC") or stored.topic
         return cls(
             stored.offset,

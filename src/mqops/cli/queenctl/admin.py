@@ -11,7 +11,6 @@ from mqops.brokers.queen.maintenance import state
 from mqops.cli.common.flag_rules import not_with
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp, no_plan_error
-from mqops.cli.queenctl.flags import NAME, POSITIVE
 from mqops.cli.queenctl.writing import Step, prepare, preview, require_yes, write
 from mqops.queenctl import manifests
 from mqops.queenctl.bench import Bench, BenchLoad, CreateBenchQueue
@@ -77,10 +76,10 @@ _setting = partial(click.option, show_default=True)
 
 
 @flags.command(plannable=True)
-@_setting("--queue", type=NAME, default="queenctl-bench", help="The queue to use.")
-@_setting("--total", type=POSITIVE, default=10000, help="Messages to push.")
+@_setting("--queue", type=flags.NAME, default="queenctl-bench", help="The queue to use.")
+@_setting("--total", type=flags.POSITIVE, default=10000, help="Messages to push.")
 @_setting("--batch", type=flags.number(1, 10000), default=100, help="Messages per request.")
-@_setting("--partitions", type=POSITIVE, default=4, help="Partitions to spread them over.")
+@_setting("--partitions", type=flags.POSITIVE, default=4, help="Partitions to spread them over.")
 @_setting("--producers", type=_WORKERS, default=4, help="Pushes at a time.")
 @_setting("--consumers", type=_WORKERS, default=4, help="Pops at a time.")
 @_setting("--payload-size", type=flags.number(0, 1 << 24), default=64, help="Padding bytes.")

@@ -6,7 +6,6 @@ from mqops.brokers.queen import proxy
 from mqops.cli.common.flag_rules import FlagRule, TypedFlags, never, same_as
 from mqops.cli.queenctl import context_names, flags
 from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp, no_plan_error
-from mqops.cli.queenctl.flags import NAME
 from mqops.cli.queenctl.formats import key_columns
 from mqops.cli.queenctl.utility import open_in_browser
 from mqops.cli.queenctl.writing import write
@@ -22,7 +21,8 @@ _CONTEXTS = (
 )
 
 _name = flags.combine(
-    click.argument("name", type=NAME, shell_complete=context_names), same_as("name", "--context")
+    click.argument("name", type=flags.NAME, shell_complete=context_names),
+    same_as("name", "--context"),
 )
 _no_server = never("--server", "--token", because="it changes the config file alone")
 _file_only = never("--context", "--server", "--token", because="it shows the config file")

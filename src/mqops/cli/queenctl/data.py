@@ -8,7 +8,6 @@ import click
 
 from mqops.brokers.queen import data_plane
 from mqops.brokers.queen.client import MAX_CONNECTIONS
-from mqops.brokers.queen.data_plane import PopSource
 from mqops.cli.common.flag_rules import not_with
 from mqops.cli.common.flag_types import DURATION, ParsedType
 from mqops.cli.queenctl import flags
@@ -110,7 +109,7 @@ def push(
     return 0
 
 
-def _reader(app: QueenctlApp, source: PopSource, auto_ack: bool) -> BatchConsumer:
+def _reader(app: QueenctlApp, source: data_plane.PopSource, auto_ack: bool) -> BatchConsumer:
     if source.conflation and source.group is None:
         raise UsageError("--conflation needs a consumer group", suggestion="Add --cg NAME.")
     return BatchConsumer(app.client, source, auto_ack, app.write_data, app.warn)
@@ -150,7 +149,7 @@ def pop(
         raise UsageError("pop needs a queue, --namespace or --task")
     if queue is None and source["partition"]:
         raise UsageError("--partition needs a queue")
-    subscription = PopSource(queue, namespace=namespace, task=task, group=cg, **source)
+    subscription = data_plane.PopSource(queue, namespace=namespace, task=task, group=cg, **source)
     count = min(filter(None, (limit, batch)), default=1)
     consumer = _reader(app, subscription, auto_ack)
     popped = consumer.pop(count, (timeout or DEFAULT_WAIT) if wait else 0)
@@ -192,7 +191,7 @@ def tail(
     Example:
       queenctl tail orders --from all --auto-ack --follow | jq .data
     """
-    subscription = PopSource(queue, group=cg or TAIL_GROUP, **source)
+    subscription = data_plane.PopSource(queue, group=cg or TAIL_GROUP, **source)
     idle, wait = idle_millis / 1000 or None, timeout or DEFAULT_WAIT
     request = TailRequest(follow, limit or None, batch or None, idle, wait, concurrency or 1)
     reading = Tail(_reader(app, subscription, auto_ack), request)

@@ -10,7 +10,6 @@ from mqops.cli.common.flag_rules import not_with, only_with
 from mqops.cli.common.flag_types import DURATION
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.app import QueenctlApp
-from mqops.cli.queenctl.flags import NAME, SINCE, UNTIL
 from mqops.cli.queenctl.formats import TableColumn, key_columns, seconds
 from mqops.queenctl import health, queue_reads, server_choice
 from mqops.queenctl.output import CommandOutput
@@ -26,7 +25,7 @@ _HEALTH = key_columns("status database version latency")
 
 
 @flags.command()
-@click.argument("queue", type=NAME, required=False)
+@click.argument("queue", type=flags.NAME, required=False)
 @flags.labels
 @click.option("--partitions", is_flag=True, help="With QUEUE: add a row for each partition.")
 @not_with("queue", "--namespace", "--task")
@@ -93,8 +92,8 @@ analytics = flags.noun("analytics", "Read the broker's time series.")
 
 def _add_view(view: str, text: str) -> None:
     @analytics.command(view, help=text)
-    @click.option("--from", "since", type=SINCE, help="Start, such as '2h ago' or a date.")
-    @click.option("--to", "until", type=UNTIL, help="End.")
+    @click.option("--from", "since", type=flags.SINCE, help="Start, such as '2h ago' or a date.")
+    @click.option("--to", "until", type=flags.UNTIL, help="End.")
     def show(app: QueenctlApp, since: datetime | None, until: datetime | None) -> None:
         app.show(health.analytics(app.client, view, since, until))
 

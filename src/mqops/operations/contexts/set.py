@@ -16,7 +16,6 @@ from mqops.contexts.connections import secret_from_variables
 from mqops.contexts.credentials import VAULT, secret_store
 from mqops.contexts.model import Context
 from mqops.contexts.secret_endpoints import keep_secret_endpoints
-from mqops.contexts.settings import CREDENTIAL_BACKEND, PASSWORD
 from mqops.contexts.url_logins import extract_logins
 from mqops.engine.plan import Applied, Invocation, Plan, Request
 from mqops.engine.verbs import Flag, Terminal
@@ -108,13 +107,13 @@ class SetContext(Request, tag="ctx set", frozen=True):
         secret = settings.secret_settings(before.backend)
         connection = {each.key for each in settings.connection_settings(before.backend)}
         if before.backend != self.backend:
-            dropped = {*connection, *_LABELS, PASSWORD}
+            dropped = {*connection, *_LABELS, settings.PASSWORD}
         elif self.keep or not self.values.keys() & (connection - secret.keys()):
             dropped = set()
         else:
             dropped = {*connection, *_LABELS} - secret.keys()
             if "username" in kept and not self.values.get("username"):
-                dropped.add(PASSWORD)
+                dropped.add(settings.PASSWORD)
         return {key: value for key, value in kept.items() if key not in dropped}
 
     def _renewed(self, kept: dict[str, object]) -> list[str]:
@@ -124,7 +123,7 @@ class SetContext(Request, tag="ctx set", frozen=True):
 
     def _draft(self, kept: dict[str, object], source: Path) -> Context:
         entry = {**kept, **self.values, "backend": self.backend}
-        if self.values.get(CREDENTIAL_BACKEND) == VAULT:
+        if self.values.get(settings.CREDENTIAL_BACKEND) == VAULT:
             # Someone else has usually put the secret there.
             stored = settings.secret_settings(self.backend)
             if stored and not (self.secrets or entry.keys() & stored.keys()):

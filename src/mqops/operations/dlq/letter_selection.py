@@ -8,7 +8,6 @@ from collections.abc import Callable, Generator, Sequence
 
 from mqops.brokers import model
 from mqops.brokers.capabilities import DeadLetterRemover, DlqReader
-from mqops.brokers.model import Count, DeadLetter, Dlq, Message, PartitionId, PurgeRange
 from mqops.engine.cluster import ClusterHandle
 from mqops.operations.dlq.filters import LetterFilter
 from mqops.operations.shared.accounting import expecting_count
@@ -19,7 +18,7 @@ from mqops.support.partial_writes import counted
 from mqops.support.text import plural
 
 
-def _identity(message: Message) -> tuple[PartitionId | None, bytes]:
+def _identity(message: model.Message) -> tuple[model.PartitionId | None, bytes]:
     """Tells a message by its content, since a queue numbers them anew once one has left."""
     return message.partition, hashlib.sha256(repr((message.key, message.body)).encode()).digest()
 
@@ -30,13 +29,13 @@ class LetterSelection:
     def __init__(
         self,
         cluster: ClusterHandle,
-        dlq: Dlq,
+        dlq: model.Dlq,
         wanted: LetterFilter,
-        planned: Sequence[PurgeRange] | None,
+        planned: Sequence[model.PurgeRange] | None,
     ) -> None:
         self._cluster, self._dlq, self._wanted = cluster, dlq, wanted
-        self._chosen = collections.Counter[tuple[PartitionId | None, bytes]]()
-        self._counts = collections.Counter[PartitionId]()
+        self._chosen = collections.Counter[tuple[model.PartitionId | None, bytes]]()
+        self._counts = collections.Counter[model.PartitionId]()
         self.tally = BodyTally()
         most = None if planned is None else {cut.partition: cut.count.value for cut in planned}
         with contextlib.closing(self._letters()) as letters:
@@ -47,11 +46,11 @@ class LetterSelection:
                     self._chosen[_identity(message)] += 1
                     self.tally.add(message)
 
-    def cuts(self) -> tuple[PurgeRange, ...]:
+    def cuts(self) -> tuple[model.PurgeRange, ...]:
         counts = sorted(self._counts.items(), key=lambda pair: str(pair[0]).zfill(10))
-        return tuple(PurgeRange(key, None, None, Count(count)) for key, count in counts)
+        return tuple(model.PurgeRange(key, None, None, model.Count(count)) for key, count in counts)
 
-    def messages(self) -> Generator[Message, None, None]:
+    def messages(self) -> Generator[model.Message, None, None]:
         with contextlib.closing(self._letters()) as letters:
             yield from (letter.message for letter in filter(self._chooser(), letters))
 
@@ -74,13 +73,13 @@ class LetterSelection:
                 with contextlib.closing(letters):
                     for letter in itertools.islice(letters, total):
                         removed.add(letter.message)
-        return model.PurgeCounts(Count(total))
+        return model.PurgeCounts(model.Count(total))
 
-    def _chooser(self) -> Callable[[DeadLetter], bool]:
+    def _chooser(self) -> Callable[[model.DeadLetter], bool]:
         """Says yes once to each chosen letter, and so never to one that arrived since."""
         left = self._chosen.copy()
 
-        def is_chosen(letter: DeadLetter) -> bool:
+        def is_chosen(letter: model.DeadLetter) -> bool:
             identity = _identity(letter.message)
             if not (left[identity] and self._wanted.matches(letter)):
                 return False
@@ -89,5 +88,5 @@ class LetterSelection:
 
         return is_chosen
 
-    def _letters(self) -> Generator[DeadLetter, None, None]:
+    def _letters(self) -> Generator[model.DeadLetter, None, None]:
         return self._cluster.use(DlqReader, "read dead letters").dead_letters(self._dlq, EVERYTHING)

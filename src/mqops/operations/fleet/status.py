@@ -9,19 +9,12 @@ from mqops.engine.invocation import Invocation
 from mqops.engine.verbs import R0, Terminal, Verb
 from mqops.operations.cluster.capabilities import capabilities_of
 from mqops.operations.fleet import members
-from mqops.operations.fleet.members import (
-    FleetMember,
-    ask_all,
-    ask_member,
-    selected_contexts,
-    show_members,
-)
 
 FLEET_STATUS = Verb("fleet status", R0, refuses=members.BY_SELECTION, example="--contexts sandbox")
 _FEATURES = ("supportsAcl", "supportsSchema")
 
 
-class MemberStatus(FleetMember, frozen=True, kw_only=True):
+class MemberStatus(members.FleetMember, frozen=True, kw_only=True):
     version: str | None = None
     capabilities: dict[str, Any]
 
@@ -34,7 +27,9 @@ def _command(
     strict: members.Strict = False,
 ) -> None:
     """Show which contexts answer, and what each can do."""
-    answer = ask_all(terminal.invocation, selected_contexts(everything, contexts), _status)
+    answer = members.ask_all(
+        terminal.invocation, members.selected_contexts(everything, contexts), _status
+    )
     headers = ("CONTEXT", "STATUS", "BACKEND", "CLUSTER", "NAMESPACE", "ACL", "SCHEMA", "ERROR")
     rows = [
         (
@@ -45,7 +40,7 @@ def _command(
         )
         for each in answer.items
     ]
-    show_members(terminal, "FleetStatus", answer, terminal.rows(headers, rows), strict)
+    members.show_members(terminal, "FleetStatus", answer, terminal.rows(headers, rows), strict)
 
 
 def _status(member: Invocation) -> MemberStatus:
@@ -57,7 +52,7 @@ def _status(member: Invocation) -> MemberStatus:
         _ = cluster.guards
         return cluster.identity.version
 
-    fields, version = ask_member(member, FLEET_STATUS, ask)
+    fields, version = members.ask_member(member, FLEET_STATUS, ask)
     if fields["status"] == "denied":
         known = capabilities_of(None)
     capabilities = {"backend": fields.get("backend", ""), **msgspec.to_builtins(known)}

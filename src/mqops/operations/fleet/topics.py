@@ -9,13 +9,6 @@ from mqops.engine.invocation import Invocation
 from mqops.engine.results import Listing, listing
 from mqops.engine.verbs import R0, Flag, Terminal, Verb
 from mqops.operations.fleet import members
-from mqops.operations.fleet.members import (
-    FleetMember,
-    ask_all,
-    ask_member,
-    selected_contexts,
-    show_members,
-)
 from mqops.operations.shared import flags
 from mqops.operations.topics.describe import TopicDescription, matching_topics
 
@@ -27,7 +20,7 @@ FLEET_TOPICS = Verb(
 )
 
 
-class MemberTopics(FleetMember, frozen=True, kw_only=True):
+class MemberTopics(members.FleetMember, frozen=True, kw_only=True):
     """A context's topics. `count` is null where it did not answer."""
 
     topics: tuple[TopicDescription, ...] = ()
@@ -50,13 +43,15 @@ def _command(
         return listing(matching_topics(cluster, pattern), limit=limit)
 
     def row(member: Invocation) -> MemberTopics:
-        fields, found = ask_member(member, FLEET_TOPICS, ask)
+        fields, found = members.ask_member(member, FLEET_TOPICS, ask)
         if found is None:
             return MemberTopics(**fields, count=None)
         topics = tuple(found.items)
         return MemberTopics(**fields, topics=topics, count=found.total, truncated=found.truncated)
 
-    answer = ask_all(terminal.invocation, selected_contexts(everything, contexts), row)
+    answer = members.ask_all(
+        terminal.invocation, members.selected_contexts(everything, contexts), row
+    )
     answer = msgspec.structs.replace(answer, truncated=any(each.truncated for each in answer.items))
     headers = ("CONTEXT", "STATUS", "BACKEND", "TOPIC", "PARTITIONS", "ERROR")
     rows: list[tuple[object, ...]] = []
@@ -66,4 +61,4 @@ def _command(
         rows += listed or [(*member, None, None, each.error)]
     if answer.truncated and terminal.format != "json":
         terminal.warn([f"Some contexts have more topics than --limit {limit}."])
-    show_members(terminal, "FleetTopics", answer, terminal.rows(headers, rows), strict)
+    members.show_members(terminal, "FleetTopics", answer, terminal.rows(headers, rows), strict)

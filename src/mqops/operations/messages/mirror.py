@@ -23,7 +23,6 @@ from mqops.operations.shared import flags, positions, remainder
 from mqops.operations.shared.counting import unreadable_warnings
 from mqops.operations.shared.extents import Extents, impacts
 from mqops.operations.shared.message_views import BodyTally
-from mqops.operations.shared.positions import Positions, incarnation_fact, non_empty, range_effect
 from mqops.operations.shared.reading import Window, read
 from mqops.operations.shared.safe_copy import CapacityForecast, capacity_for
 from mqops.operations.shared.sending import FitCheck, MessageSender, producer_of, redirected
@@ -118,7 +117,7 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
 
         summary = f"{plural(total, 'message')} will be copied from {self.topic} to {destination}"
         ranges = [PurgeRange(s.partition, s.start, s.end, Count(n)) for s, n in counts.items()]
-        facts = incarnation_fact(copy.to_topic)
+        facts = positions.incarnation_fact(copy.to_topic)
         facts |= {"subject": self.nats_subject} if self.nats_subject else {}
         writing = WriteTarget.on(target, MESSAGE_MIRROR, [copy.to_topic])
         reading = WriteTarget.on(
@@ -126,7 +125,7 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
         )
         return Plan(
             structs.replace(self, spans=spans, incarnation=copy.topic.incarnation),
-            range_effect(source, summary, ranges, facts),
+            positions.range_effect(source, summary, ranges, facts),
             [writing, reading],
             apply,
             preflight,
@@ -147,7 +146,7 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
         return remainder.remaining(beyond, self.limit, "--limit")
 
     def _spans(self, cluster: ClusterHandle, topic: Topic) -> list[Span]:
-        starts = {each.id: each.start for each in Positions(cluster, topic).partitions}
+        starts = {each.id: each.start for each in positions.Positions(cluster, topic).partitions}
         if self.spans is None:
             spans = Window(self.partitions, self.start, self.until).spans(cluster, topic) or []
         else:
@@ -156,7 +155,7 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
                 Span(s.partition, max(s.start, starts.get(s.partition, s.end)), s.end)
                 for s in self.spans
             ]
-        return non_empty(spans)
+        return positions.non_empty(spans)
 
 
 @dataclass(frozen=True)

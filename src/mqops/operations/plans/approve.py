@@ -10,7 +10,6 @@ from mqops.engine.audit import AuditFields, audited_read
 from mqops.engine.invocation import Invocation
 from mqops.engine.verbs import R0, Flag, Terminal, Verb
 from mqops.governance import plans, signatures
-from mqops.governance.plans import PlanFile, Signature
 from mqops.operations.plans.show import IN_THE_PLAN, PlanPath, describe_plan, load_plan, plan_text
 from mqops.support.errors import UsageError
 from mqops.support.text import printable
@@ -26,8 +25,8 @@ PLAN_APPROVE = Verb(
 
 
 def approve_plan(
-    invocation: Invocation, path: str | Path, content: PlanFile, key: Path, consent: Consent
-) -> PlanFile:
+    invocation: Invocation, path: str | Path, content: plans.PlanFile, key: Path, consent: Consent
+) -> plans.PlanFile:
     """Signs `content`, which the caller has shown, rather than whatever the file holds by now."""
     plan, ticket = content.plan, consent.approvals.ticket
     with audited_read(invocation, PLAN_APPROVE, plan.id) as audit:
@@ -39,7 +38,7 @@ def approve_plan(
         if consent.ask and not consent.approvals.yes:
             confirm(consent, None, f"Sign this plan under the ticket {ticket}?")
         audit.begin()
-        signature = Signature(ticket, signatures.sign(plan.message_to_sign(ticket), key))
+        signature = plans.Signature(ticket, signatures.sign(plan.message_to_sign(ticket), key))
         signed = structs.replace(content, signatures=(*content.signatures[-15:], signature))
         plans.write_plan(invocation.user_file(path), signed, replace=True)
         return signed

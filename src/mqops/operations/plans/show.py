@@ -10,7 +10,6 @@ from mqops.engine.plan import Request
 from mqops.engine.results import JsonResult
 from mqops.engine.verbs import Flag, Terminal, local_verb
 from mqops.governance import plans
-from mqops.governance.plans import PlanFile, SavedPlan
 from mqops.operations.catalog import restore_request
 from mqops.support import tables, times
 from mqops.support.errors import AuthorizationError, UsageError
@@ -24,18 +23,18 @@ PlanPath = Annotated[str, Flag("FILE")]
 class PlanDescription(JsonResult, frozen=True):
     """A plan and its state. `tickets` are claims: who signed is checked when it is applied."""
 
-    plan: SavedPlan
+    plan: plans.SavedPlan
     tickets: list[str]
     usable: bool
     problem: str | None
 
 
-def load_plan(invocation: Invocation, path: str | Path) -> tuple[PlanFile, Request]:
+def load_plan(invocation: Invocation, path: str | Path) -> tuple[plans.PlanFile, Request]:
     content = plans.read_plan(invocation.user_file(path))
     return content, restore_request(content.plan.request, str(path))
 
 
-def describe_plan(terminal: Terminal, content: PlanFile) -> PlanDescription:
+def describe_plan(terminal: Terminal, content: plans.PlanFile) -> PlanDescription:
     if (context := terminal.flags["context"]) not in (None, content.plan.place.context):
         raise UsageError(
             f"the plan was not made through the context {context!r}",

@@ -5,7 +5,6 @@ from typing import Annotated, Generic
 from msgspec import Struct
 
 from mqops.brokers.kafka.wire import codec
-from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, KafkaRequest, Since, Uuid
 from mqops.brokers.kafka.wire.groups import MemberAssignment, NewerGroup
 
 NO_POSITION = -1
@@ -14,15 +13,15 @@ NO_POSITION = -1
 class ShareMember(Struct):
     id: str
     rack: str
-    epoch: Int32
+    epoch: codec.Int32
     client: str
     host: str
     subscribed_topics: list[str]
     assignment: MemberAssignment
 
 
-class ShareGroupDescribe(KafkaRequest[codec.Results[list[NewerGroup[ShareMember]]]]):
-    api = Api(77, 1, 1, flexible_from=0)
+class ShareGroupDescribe(codec.KafkaRequest[codec.Results[list[NewerGroup[ShareMember]]]]):
+    api = codec.Api(77, 1, 1, flexible_from=0)
     groups: list[str]
     with_rights: bool = True
 
@@ -30,59 +29,59 @@ class ShareGroupDescribe(KafkaRequest[codec.Results[list[NewerGroup[ShareMember]
 class SharePosition(Struct):
     """A share group's start offset. `lag` is the offsets from there not done with, or -1."""
 
-    partition: Int32
-    start: Int64
-    leader_epoch: Int32
-    lag: Annotated[Int64 | None, Since(1)]
-    error: Int16
+    partition: codec.Int32
+    start: codec.Int64
+    leader_epoch: codec.Int32
+    lag: Annotated[codec.Int64 | None, codec.Since(1)]
+    error: codec.Int16
     message: str
 
 
 class ShareGroupTopic(Struct, Generic[codec.T]):
     name: str
-    id: Uuid
+    id: codec.Uuid
     partitions: list[codec.T]
 
 
 class SharePositions(Struct):
     group: str
     topics: list[ShareGroupTopic[SharePosition]]
-    error: Int16
+    error: codec.Int16
     message: str
 
 
-class DescribeShareOffsets(KafkaRequest[codec.Results[list[SharePositions]]]):
+class DescribeShareOffsets(codec.KafkaRequest[codec.Results[list[SharePositions]]]):
     """Reads positions. A group maps to its topics, or to None for all that may be seen."""
 
-    api = Api(90, 0, 1, flexible_from=0)
-    groups: dict[str, dict[str, list[Int32]] | None]
+    api = codec.Api(90, 0, 1, flexible_from=0)
+    groups: dict[str, dict[str, list[codec.Int32]] | None]
 
 
 class AlteredPartition(Struct):
-    partition: Int32
-    error: Int16
+    partition: codec.Int32
+    error: codec.Int16
     message: str
 
 
 class ShareWriteReply(Struct, Generic[codec.T]):
-    throttle: Int32
-    error: Int16
+    throttle: codec.Int32
+    error: codec.Int16
     message: str
     topics: list[codec.T]
 
 
-class AlterShareOffsets(KafkaRequest[ShareWriteReply[ShareGroupTopic[AlteredPartition]]]):
+class AlterShareOffsets(codec.KafkaRequest[ShareWriteReply[ShareGroupTopic[AlteredPartition]]]):
     """Sets start offsets. It creates the group if need be, and forgets acknowledgements."""
 
-    api = Api(91, 0, 0, flexible_from=0)
+    api = codec.Api(91, 0, 0, flexible_from=0)
     group: str
-    topics: dict[str, dict[Int32, Int64]]
+    topics: dict[str, dict[codec.Int32, codec.Int64]]
 
 
 class DeletedShareOffsets(Struct):
     name: str
-    id: Uuid
-    error: Int16
+    id: codec.Uuid
+    error: codec.Int16
     message: str
 
 
@@ -90,17 +89,17 @@ class ShareTopicName(Struct):
     name: str
 
 
-class DeleteShareOffsets(KafkaRequest[ShareWriteReply[DeletedShareOffsets]]):
-    api = Api(92, 0, 0, flexible_from=0)
+class DeleteShareOffsets(codec.KafkaRequest[ShareWriteReply[DeletedShareOffsets]]):
+    api = codec.Api(92, 0, 0, flexible_from=0)
     group: str
     topics: list[ShareTopicName]
 
 
 class StateBatch(Struct):
-    first: Int64
-    last: Int64
-    state: Int8
-    deliveries: Int16
+    first: codec.Int64
+    last: codec.Int64
+    state: codec.Int8
+    deliveries: codec.Int16
 
     @property
     def is_done(self) -> bool:
@@ -109,24 +108,24 @@ class StateBatch(Struct):
 
 
 class PartitionState(Struct):
-    partition: Int32
-    error: Int16
+    partition: codec.Int32
+    error: codec.Int16
     message: str
-    epoch: Int32
-    start: Int64
+    epoch: codec.Int32
+    start: codec.Int64
     batches: list[StateBatch]
 
 
 class ReadShareStateReply(Struct):
-    topics: dict[Uuid, list[PartitionState]]
+    topics: dict[codec.Uuid, list[PartitionState]]
 
 
-class ReadShareState(KafkaRequest[ReadShareStateReply]):
+class ReadShareState(codec.KafkaRequest[ReadShareStateReply]):
     """Reads which offsets are acknowledged, and needs cluster-action.
 
     Each partition maps to its stored leader epoch; a higher one would write.
     """
 
-    api = Api(84, 0, 0, flexible_from=0)
+    api = codec.Api(84, 0, 0, flexible_from=0)
     group: str
-    topics: dict[Uuid, dict[Int32, Int32]]
+    topics: dict[codec.Uuid, dict[codec.Int32, codec.Int32]]

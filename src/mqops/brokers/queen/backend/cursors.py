@@ -14,7 +14,6 @@ from mqops.brokers.model import Count, PartitionProgress, Seek
 from mqops.brokers.queen import data_plane, groups, messages
 from mqops.brokers.queen.backend.offsets import PartitionExtent, QueenPart, QueueSnapshot
 from mqops.brokers.queen.backlog import backlog_now
-from mqops.brokers.queen.messages import TICK, ListedMessage
 from mqops.support.errors import BackendError
 from mqops.support.times import EPOCH
 
@@ -28,7 +27,7 @@ class SeekMethod:
     """How to reach an offset. Unless `exact`, it is the time alone that is known."""
 
     moment: datetime
-    acknowledge: ListedMessage | None = None
+    acknowledge: messages.ListedMessage | None = None
     exact: bool = True
 
 
@@ -139,4 +138,4 @@ def seek_method(extent: PartitionExtent, seek: Seek) -> SeekMethod | None:
 
 def _after_newest(extent: PartitionExtent) -> datetime:
     """The time just after the newest message. Unlike the end, it skips nothing that arrives."""
-    return extent.newest_message + TICK if extent.newest_message else EPOCH
+    return extent.newest_message + messages.TICK if extent.newest_message else EPOCH

@@ -9,7 +9,6 @@ from mqops.brokers.model import Count, Message, PartitionId, Preflight, ProduceR
 from mqops.brokers.queen import data_plane, payloads
 from mqops.brokers.queen.backend.offsets import RE_ENCODED, QueenPart
 from mqops.brokers.queen.backlog import backlog_after
-from mqops.brokers.queen.data_plane import PushItem
 from mqops.brokers.queen.fetching import reader
 from mqops.brokers.queen.messages import WindowReader
 from mqops.brokers.steps import in_batches
@@ -106,11 +105,11 @@ class QueenLog(QueenPart):
             )
 
 
-def _item(topic: Topic, message: Message, transaction_id: str) -> PushItem:
+def _item(topic: Topic, message: Message, transaction_id: str) -> data_plane.PushItem:
     if not _is_json(message.body):  # it is set into the request as it is
         raise BackendError("a Queen message must be one JSON value, in UTF-8")
     payload = msgspec.Raw(message.body or b"")
-    return PushItem(topic.name, payload, transaction_id, _partition(message))
+    return data_plane.PushItem(topic.name, payload, transaction_id, _partition(message))
 
 
 def _partition(message: Message) -> str:

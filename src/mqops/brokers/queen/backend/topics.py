@@ -7,7 +7,6 @@ from mqops.brokers.model import Count, Preflight, Topic
 from mqops.brokers.queen import groups, options, queues
 from mqops.brokers.queen.backend.offsets import QueenPart
 from mqops.brokers.queen.backlog import older_than
-from mqops.brokers.queen.options import DEFAULTS, OTHER_DEFAULTS, Options
 from mqops.brokers.steps import reading_back
 from mqops.support.errors import AlreadyExistsError, ConflictError, NotSupportedError, UsageError
 from mqops.support.text import join_words, plural
@@ -81,7 +80,7 @@ class QueenTopics(QueenPart):
         settings = self._settings(topic)
         if settings.hidden:
             self._warn(f"this broker does not show {join_words(settings.hidden)}")
-        defaults = {**DEFAULTS, **OTHER_DEFAULTS}
+        defaults = {**options.DEFAULTS, **options.OTHER_DEFAULTS}
         entries = []
         for name, value in sorted({**settings.options, **settings.others}.items()):
             is_set = value != defaults[name] if name in defaults else bool(value)
@@ -123,16 +122,16 @@ class QueenTopics(QueenPart):
         return queues.settings(self._client, queues.describe(self._client, topic.name))
 
 
-def _options(texts: Mapping[str, str | None]) -> Options:
+def _options(texts: Mapping[str, str | None]) -> options.Options:
     def value(text: str | None) -> object:
         word = (text or "").strip().lower()
         if word.isascii() and word.isdigit() and len(word) < 20:
             return int(word)
         return {"true": True, "false": False}.get(word, text)
 
-    if unknown := sorted(texts.keys() - DEFAULTS.keys()):
+    if unknown := sorted(texts.keys() - options.DEFAULTS.keys()):
         raise UsageError(
             f"{unknown[0]!r} is not an option of a Queen queue",
-            suggestion=f"There are: {', '.join(DEFAULTS)}.",
+            suggestion=f"There are: {', '.join(options.DEFAULTS)}.",
         )
     return {name: options.checked_option(name, value(text)) for name, text in texts.items()}

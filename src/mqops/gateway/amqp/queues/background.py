@@ -19,7 +19,6 @@ from mqops.gateway.amqp.queues.broker import USE_RESOLUTION, QueueBroker, with_c
 from mqops.gateway.amqp.queues.catalog import MARKER_LIFE
 from mqops.gateway.amqp.queues.progress import with_span
 from mqops.gateway.amqp.queues.puller import QueuePuller
-from mqops.gateway.amqp.queues.records import QueueRecord
 from mqops.gateway.core.leases import RENEW_EVERY
 from mqops.support.errors import MqopsError
 
@@ -75,7 +74,7 @@ async def save_progress(broker: QueueBroker) -> None:
                     await _save_span(broker, reader.queue, puller)
 
 
-async def _save_span(broker: QueueBroker, queue: QueueRecord, puller: QueuePuller) -> None:
+async def _save_span(broker: QueueBroker, queue: records.QueueRecord, puller: QueuePuller) -> None:
     count = puller.acks.unsaved
     info = await puller.info()
     if info is not None:
@@ -98,14 +97,14 @@ async def expire_periodically(broker: QueueBroker) -> None:
         await asyncio.sleep(min(max(EXPIRY_TICK, REST_PER_WORK * (clock() - began)), 5.0))
 
 
-def _ours_to_expire(broker: QueueBroker, queue: QueueRecord) -> bool:
+def _ours_to_expire(broker: QueueBroker, queue: records.QueueRecord) -> bool:
     tenant = broker.tenant
     if queue.editor or not tenant.link.up or queue.policy == records.QueuePolicy():
         return False
     return queue.owner == tenant.instance if queue.owner else tenant.leases.leading
 
 
-async def _expire(broker: QueueBroker, queue: QueueRecord) -> None:
+async def _expire(broker: QueueBroker, queue: records.QueueRecord) -> None:
     policy = queue.policy
     if policy.expires and not queue.consumers:
         unused_for = broker.catalog.unchanged_for(queue.name)
@@ -148,7 +147,7 @@ async def sweep(broker: QueueBroker) -> None:
                 await bucket.forget(entry)
 
 
-async def _tidy(broker: QueueBroker, queue: QueueRecord, gone: set[str]) -> None:
+async def _tidy(broker: QueueBroker, queue: records.QueueRecord, gone: set[str]) -> None:
     if queue.owner in gone:
         await broker.delete(queue)
         return
@@ -166,6 +165,6 @@ async def _tidy(broker: QueueBroker, queue: QueueRecord, gone: set[str]) -> None
     await broker.exchanges.forget_spent_binds(queue)
 
 
-def _without_private_binds(queue: QueueRecord) -> QueueRecord:
+def _without_private_binds(queue: records.QueueRecord) -> records.QueueRecord:
     kept = [bind for bind in queue.binds if not matching.reaches_private_subjects(bind)]
     return replace(queue, binds=kept)

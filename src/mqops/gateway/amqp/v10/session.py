@@ -9,7 +9,6 @@ from typing import Final, Protocol
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.v10 import encoding, frames
 from mqops.gateway.amqp.codec.v10 import performatives as p
-from mqops.gateway.amqp.codec.v10.frames import SERIAL_MASK
 from mqops.gateway.amqp.connection import MAX_CONSUMERS, AmqpConnection
 from mqops.gateway.amqp.queues.puller import HeldMessage
 
@@ -91,7 +90,7 @@ class AmqpSession:
         self, link: DeliverySender, held: HeldMessage, encoded: bytes, settled: bool
     ) -> None:
         delivery_id = self._next_delivery
-        self._next_delivery = (delivery_id + 1) & SERIAL_MASK
+        self._next_delivery = (delivery_id + 1) & frames.SERIAL_MASK
         self._client_socket.counters.messages_sent += 1
         if settled:
             held.acknowledge()
@@ -122,7 +121,7 @@ class AmqpSession:
         while self._tail and self._window > 0:
             self._client_socket.send(self._tail.popleft())
             self._window -= 1
-            self._next_outgoing = (self._next_outgoing + 1) & SERIAL_MASK
+            self._next_outgoing = (self._next_outgoing + 1) & frames.SERIAL_MASK
 
     def _update_window(self, flow: p.Flow) -> None:
         unseen = frames.serial_distance(flow.next_incoming_id or 0, self._next_outgoing)
@@ -137,11 +136,11 @@ class AmqpSession:
         if outcome is None and not disposition.settled:
             return
         first = disposition.first
-        span = 0 if disposition.last is None else (disposition.last - first) & SERIAL_MASK
+        span = 0 if disposition.last is None else (disposition.last - first) & frames.SERIAL_MASK
         if span < len(self._unsettled):
-            ids = [(first + step) & SERIAL_MASK for step in range(span + 1)]
+            ids = [(first + step) & frames.SERIAL_MASK for step in range(span + 1)]
         else:
-            ids = [each for each in self._unsettled if (each - first) & SERIAL_MASK <= span]
+            ids = [each for each in self._unsettled if (each - first) & frames.SERIAL_MASK <= span]
         for delivery_id in ids:
             if delivery_id in self._unsettled:
                 link, held = self._take(delivery_id)

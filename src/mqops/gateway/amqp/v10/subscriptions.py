@@ -9,11 +9,10 @@ from mqops.gateway.amqp.queues import rights
 from mqops.gateway.amqp.queues.broker import QueueBroker
 from mqops.gateway.amqp.queues.reader import QueueConsumer, QueueReader
 from mqops.gateway.amqp.queues.records import QueueBinding, QueueRecord, new_id
-from mqops.gateway.amqp.queues.rights import QueueUser
 
 
 async def attach_temporary(
-    broker: QueueBroker, user: QueueUser, consumer: QueueConsumer, pattern: str
+    broker: QueueBroker, user: rights.QueueUser, consumer: QueueConsumer, pattern: str
 ) -> QueueReader:
     """Attach to a queue that lives as long as the link. It is stored as far as streams go."""
     if not broker.storage.stored_parts([pattern]):
@@ -30,7 +29,7 @@ async def attach_temporary(
 
 
 async def ensure_durable(
-    broker: QueueBroker, user: QueueUser, name: str, pattern: str
+    broker: QueueBroker, user: rights.QueueUser, name: str, pattern: str
 ) -> QueueRecord:
     """Find or create a durable subscription. One to another pattern is replaced, as in JMS."""
     if not broker.tenant.amqp_routes.wholly_bound(pattern):
@@ -47,7 +46,7 @@ async def ensure_durable(
     return wanted
 
 
-async def _new(broker: QueueBroker, user: QueueUser, name: str, pattern: str) -> QueueRecord:
+async def _new(broker: QueueBroker, user: rights.QueueUser, name: str, pattern: str) -> QueueRecord:
     since = await broker.storage.positions([pattern])
     binds = [QueueBinding("", "subject", pattern, since=since)]
     queue = QueueRecord(name=name, id=new_id(), subscription=True, binds=binds, starts=since)

@@ -6,7 +6,6 @@ from mqops.gateway.common.private_subjects import is_private
 from mqops.gateway.common.topics import split_share, valid_filter, valid_topic
 from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.mqtt.codec import codes
-from mqops.gateway.mqtt.codec.codes import violation
 from mqops.gateway.mqtt.codec.packets import FilterRequest
 from mqops.gateway.mqtt.delivery.subscriptions import MqttSubscription, SubscriptionTable
 from mqops.gateway.mqtt.session.record import SubscriptionRecord
@@ -54,7 +53,7 @@ def admit_filters(
 def _well_formed(request: FilterRequest) -> bool:
     group, topic_filter = split_share(request.topic_filter)
     if group is not None and request.no_local:
-        raise violation("a shared subscription asks for No Local")
+        raise codes.violation("a shared subscription asks for No Local")
     return valid_filter(topic_filter) and (group is None or valid_topic(group))
 
 

@@ -12,7 +12,6 @@ from mqops.gateway.core.identity import confirm_subscriptions
 from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.mqtt.codec import codes, packets
 from mqops.gateway.mqtt.codec.codes import RefusalError
-from mqops.gateway.mqtt.codec.packets import FilterRequest
 from mqops.gateway.mqtt.delivery import filters
 from mqops.gateway.mqtt.delivery.group_reader import SharedGroupReader
 from mqops.gateway.mqtt.delivery.positions import SessionPositions
@@ -78,11 +77,11 @@ class MqttSubscriber:
         self._replay.send_what_is_due()
         self.outbox.release()
 
-    async def subscribe(self, packet_id: int, requests: list[FilterRequest]) -> None:
+    async def subscribe(self, packet_id: int, requests: list[packets.FilterRequest]) -> None:
         async with self._positions.lock:
             await self._subscribe(packet_id, requests)
 
-    async def _subscribe(self, packet_id: int, requests: list[FilterRequest]) -> None:
+    async def _subscribe(self, packet_id: int, requests: list[packets.FilterRequest]) -> None:
         held = self._table.subscriptions
         results = [codes.SUCCESS] * len(requests)
         candidates = filters.admit_filters(self._table, self._registry.usage, requests, results)
