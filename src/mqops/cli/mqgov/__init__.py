@@ -7,11 +7,9 @@ from mqops.cli.common.console import Console
 from mqops.cli.common.error_handling import run_process, run_reporting_errors
 from mqops.cli.common.flag_rules import only_with
 from mqops.cli.common.parsing import Program
-from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.commands import VerbGroup
 from mqops.cli.mqgov.flags import GLOBAL_FLAGS
 from mqops.cli.mqgov.output import TOOL, report_error
-from mqops.cli.mqgov.telemetry import reporting
 
 PROGRAM = Program(
     "mqgov",
@@ -41,6 +39,9 @@ def _run(argv: Sequence[str], console: Console) -> int:
     if parsed.help is not None:
         console.out(parsed.help)
         return 0
+    from mqops.cli.mqgov.app import App
+    from mqops.cli.mqgov.telemetry import reporting
+
     with App(console, parsed.flags, parsed.context.command) as app, reporting(app, parsed.path):
         return int(parsed.run(app) or 0)
 

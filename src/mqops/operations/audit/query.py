@@ -1,5 +1,6 @@
 """`audit query`: shows the audit records that match."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -15,9 +16,11 @@ from mqops.support.text import plural
 _STATUSES = ("started", "success", "failed", "denied")
 
 
-def _type_flag(*_: object) -> list[FlagParameter]:
-    events = {action.event for action in catalog.audited_actions(with_queenctl=True)}
-    choices = sorted({*events, "authorization.denied", BREAK_EVENT})
+def _type_flag(words: Sequence[str], _: object) -> list[FlagParameter]:
+    """Its choices come from every verb, so they are loaded only for a line that needs them."""
+    is_needed = any(word.startswith(("--type", "--help")) for word in words)
+    actions = catalog.audited_actions(with_queenctl=True) if is_needed else ()
+    choices = sorted({*(each.event for each in actions), "authorization.denied", BREAK_EVENT})
     text = "Only this event type, such as mq.offset."
     flag = Flag("--type", text, metavar="TYPE", choices=choices)
     return [FlagParameter("event_type", str, None, flag)]
