@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from mqops.engine import writing
+from mqops.engine import approval
 from tests.cli.queenctl.running import data, fails, ok, queenctl, table
 from tests.contract.driver import unique
 
@@ -182,13 +182,13 @@ def test_depth_warns_of_a_group_that_never_read_the_queue(open_queen):
 
 def test_a_queue_that_appears_during_the_approval_is_not_reset(open_queen, monkeypatch):
     queue = unique("q")
-    authorize = writing.authorize
+    authorize = approval.authorize
 
     def slowly(*args):
         open_queen.create(queue, leaseTime=77)
         return authorize(*args)
 
-    monkeypatch.setattr(writing, "authorize", slowly)
+    monkeypatch.setattr(approval, "authorize", slowly)
     assert "meanwhile" in fails(2, "queue", "configure", queue, "--retry-limit", 1)
     assert open_queen.option(queue, "lease_time") == "77"
     open_queen.delete(queue)
