@@ -9,7 +9,7 @@ from mqops.support.partial_writes import PartialWrite
 
 @contextlib.contextmanager
 def reporting_partial_failure(
-    summary: str, next_step: str, changed: Callable[[], bool] = bool
+    summary: str, next_step: str, changed: Callable[[], bool]
 ) -> Iterator[None]:
     """Reports an error as a partial failure if a part may have landed, or `changed` says so."""
     try:

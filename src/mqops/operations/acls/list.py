@@ -43,9 +43,17 @@ def view_of(binding: AclBinding) -> AclView:
 
 
 def _text(result: Listing[AclView], terminal: Terminal) -> str:
-    headers = "PRINCIPAL,HOST,VHOST,RESOURCE TYPE,RESOURCE NAME,PATTERN,OPERATION,PERMISSION"
-    fields = "principal host vhost resource_type resource_name pattern_type operation permission"
-    return terminal.rows(headers.split(","), map(attrgetter(*fields.split()), result.items))
+    columns = {
+        "PRINCIPAL": "principal",
+        "HOST": "host",
+        "VHOST": "vhost",
+        "RESOURCE TYPE": "resource_type",
+        "RESOURCE NAME": "resource_name",
+        "PATTERN": "pattern_type",
+        "OPERATION": "operation",
+        "PERMISSION": "permission",
+    }
+    return terminal.rows(list(columns), map(attrgetter(*columns.values()), result.items))
 
 
 @ACL_LIST.read("ACLList", _text, method="acls")
