@@ -92,6 +92,25 @@ def test_a_scan_brings_each_subjects_last_message_once(nodes, stream, sizes, aft
     assert run(nodes, scan) == sorted(each for each in last.values() if each[0] > after)
 
 
+@pytest.mark.parametrize("subjects", [3, 50], ids=["in one pull", "in several"])
+def test_a_scan_brings_no_value_that_was_replaced_before_it_began(nodes, stream, subjects):
+    """Large writes leave the followers behind, and a consumer may be placed on any of them."""
+
+    async def write_and_scan(jetstream):
+        for turn in range(12):
+            sizes = [10] * (subjects - 3) + [900_000] * 3
+            payloads = [bytes([turn]) * size for size in sizes]
+            writes = (
+                jetstream.link.request(f"{stream}.{n}", each) for n, each in enumerate(payloads)
+            )
+            await asyncio.gather(*writes)
+            reading = LastMessageScan(jetstream, stream, [f"{stream}.*"], 0).read()
+            assert [found.message.payload[0] async for found in reading] == [turn] * subjects
+
+    streams.store(nodes.nats, f"{stream}.0", b"once there is a leader")
+    run(nodes, write_and_scan)
+
+
 def test_a_consumer_that_is_made_after_its_reader_gave_up_is_deleted(nodes, stream):
     config = reader_config([f"{stream}.*"], 1) | {"inactive_threshold": 3600 * SECOND}
 

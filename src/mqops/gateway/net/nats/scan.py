@@ -3,6 +3,9 @@
 A `last_per_subject` consumer passes over the message at which a pull runs out of bytes, and cannot
 be started in the middle. So bodies come with it only until that happens, or anything else goes
 wrong. Its successor lists headers, which cannot outgrow a pull, and the bodies are fetched.
+
+In a cluster NATS picks the consumer's server, and a follower may still hold a value that was
+replaced before the scan began. So a follower is believed only if one pull brings the whole scan.
 """
 
 import asyncio
@@ -10,10 +13,11 @@ import contextlib
 from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
-from mqops.gateway.net.nats.jetstream import RETRY_TIMEOUT, SECOND, JetStreamClient
+from mqops.gateway.net.nats.jetstream import RETRY_TIMEOUT, SECOND, JetStreamClient, with_retries
 from mqops.gateway.net.nats.pull import RETRY_PAUSE, Puller, create_reader, reader_config
 from mqops.support.errors import NetworkError
 from mqops.support.nats_protocol import DeliveryMetadata, NatsMessage, decode_headers
+from mqops.support.nats_types import ClusterInfo
 
 _PULL_BYTES = 1 << 20
 _FIRST_PULL = 32
@@ -33,6 +37,10 @@ class ScannedMessage(NamedTuple):
 
 class _InterruptedError(Exception):
     """The consumer can no longer be trusted to bring every message."""
+
+
+class _OnFollowerError(_InterruptedError):
+    """The consumer is on a replica that may be behind. The next may be placed on the leader."""
 
 
 class LastMessageScan:
@@ -63,9 +71,11 @@ class LastMessageScan:
                             yield found
                         deadline = clock() + RETRY_TIMEOUT
                 return
-            except _InterruptedError:
+            except _InterruptedError as error:
                 if clock() > deadline:
                     raise NetworkError(f"cannot read {self._stream}") from None
+                if isinstance(error, _OnFollowerError):
+                    continue
                 if self._headers_only:
                     await asyncio.sleep(RETRY_PAUSE)
                 self._headers_only = True
@@ -73,12 +83,13 @@ class LastMessageScan:
     async def _read_consumer(self) -> AsyncGenerator[list[ScannedMessage], None]:
         config = reader_config(self._filters, 1)
         config |= {"deliver_policy": "last_per_subject", "headers_only": self._headers_only}
+        stream = await with_retries(lambda: self._jetstream.leader_info(self._stream))
+        end = await self._last_sequence()
         consumer = await create_reader(self._jetstream, self._stream, config)
+        on_leader = _leader(consumer.cluster) in ("", _leader(stream.cluster))
         name, left = consumer.name, consumer.num_pending
         puller = Puller(self._jetstream, self._stream, name, self._arrived.extend, self._idle)
         try:
-            # The consumer may be on a replica that is behind, so the leader says where to stop.
-            end = await self._last_sequence()
             count, delivered, empty_pulls = _FIRST_PULL, 0, 0
             while left > 0 or self._sequence < end:
                 messages = await self._pull(puller, count)
@@ -92,6 +103,10 @@ class LastMessageScan:
                     if position.sequence > self._sequence:
                         written = int(position.timestamp) / SECOND
                         fresh.append(ScannedMessage(message, position.sequence, written))
+                if not on_leader and self._sequence < end:
+                    if not fresh or fresh[-1].sequence < end:
+                        raise _OnFollowerError
+                    fresh = _latest(fresh)
                 for batch in _batches(fresh, self._headers_only):
                     yield await self._with_bodies(batch) if self._headers_only else batch
                     self._sequence = batch[-1].sequence
@@ -138,6 +153,15 @@ class LastMessageScan:
         queries = [{"last_by_subj": pattern} for pattern in self._filters]
         found = [await self._jetstream.find(self._stream, query) for query in queries]
         return max([stored.seq for stored in found if stored is not None], default=0)
+
+
+def _leader(cluster: ClusterInfo | None) -> str:
+    return cluster.leader if cluster else ""
+
+
+def _latest(found: list[ScannedMessage]) -> list[ScannedMessage]:
+    last = {each.message.subject: each.sequence for each in found}
+    return [each for each in found if last[each.message.subject] == each.sequence]
 
 
 def _next_count(messages: list[NatsMessage]) -> int:
