@@ -1,4 +1,4 @@
-"""The one way to report a write that stopped halfway."""
+"""Reports a write that an error stopped halfway, and words the counts of any partial failure."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass

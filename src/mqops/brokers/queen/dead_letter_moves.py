@@ -14,8 +14,7 @@ from mqops.brokers.queen.fetching import reader
 from mqops.brokers.queen.messages import TICK
 from mqops.brokers.steps import reading_back
 from mqops.support.errors import BackendError, NotFoundError, PartialFailureError
-from mqops.support.partial_writes import PartialWrite
-from mqops.support.text import plural
+from mqops.support.partial_writes import PartialWrite, counted
 
 # Is given the copies and a function that sends them, and returns only if they are safe.
 CopySafely = Callable[[Sequence[Message], Callable[[], Sequence[ProduceReceipt]]], None]
@@ -114,6 +113,6 @@ def _require_stored(statuses: Sequence[str]) -> None:
     if stored < len(statuses):
         raise PartialFailureError(
             "the broker stored only some copies, so their dead letters were all kept",
-            succeeded=[f"{plural(stored, 'message')} copied"],
+            succeeded=counted(stored, "message", "copied"),
             suggestion="Run this again: the broker drops the second copies.",
         )

@@ -21,6 +21,7 @@ from mqops.operations.shared.reading import EVERYTHING, read
 from mqops.operations.shared.restore_commands import restore_commands
 from mqops.operations.shared.sending import FitCheck
 from mqops.support import errors, files, times
+from mqops.support.partial_writes import counted
 from mqops.support.text import plural
 
 Reading = Callable[[], Generator[Message, None, None]]
@@ -213,7 +214,7 @@ class Backup:
             raise errors.PartialFailureError(
                 f"the head of {self.topic.name} changed after its backup",
                 succeeded=[f"removed {plural(removed, 'message')}, all saved in {self.name}"],
-                failed=[f"{plural(total - removed, 'saved message')} not removed"],
+                failed=counted(total - removed, "saved message", "not removed"),
                 suggestion="Stop its consumers, and run it again with another file.",
             )
         return removed

@@ -18,7 +18,7 @@ from mqops.brokers.queen.dead_letters import DeadLetterRow
 from mqops.brokers.queen.exact_reads import LONG_NUMBERS
 from mqops.brokers.steps import in_batches, reading_back
 from mqops.support.errors import BackendError, PartialFailureError, UsageError
-from mqops.support.text import plural
+from mqops.support.partial_writes import counted
 from mqops.support.times import format_instant, parse_instant
 
 ERROR_HEADER = "x-queen-error"
@@ -125,7 +125,7 @@ class QueenDeadLetters(QueenPart):
         with reading_back("what is left"):
             left = {row.id for row in self._rows(dlq)[1]} & {row.id for row in removal.rows}
         if left:
-            failed = [f"{plural(len(left), 'dead letter')} still listed"]
+            failed = counted(len(left), "dead letter", "still listed")
             raise PartialFailureError("the broker kept some dead letters", failed=failed)
         return model.PurgeCounts(Count(removed))
 
