@@ -9,7 +9,7 @@ from pathlib import Path
 import nats.errors
 import pytest
 
-from mqops.gateway.net.nats.jetstream import CONSUMER_NOT_FOUND
+from mqops.gateway.net.nats.jetstream import CONSUMER_NOT_FOUND, STREAM_NOT_FOUND
 from tests.gateway.rig import DEADLINE
 from tests.servers.processes import wait_until
 
@@ -42,7 +42,12 @@ def value_of(observer, bucket, key):
 
 
 def delete(observer, stream):
-    assert observer.api(f"STREAM.DELETE.{stream}")["success"]
+    """Delete a stream that exists. A cluster sometimes deletes it, but never answers."""
+    try:
+        assert observer.api(f"STREAM.DELETE.{stream}", timeout=DEADLINE / 4)["success"]
+    except nats.errors.TimeoutError:
+        answer = observer.api(f"STREAM.DELETE.{stream}")
+        assert answer.get("success") or answer["error"]["err_code"] == STREAM_NOT_FOUND
 
 
 def delete_consumer(observer, stream, name):
